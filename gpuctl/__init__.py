@@ -1,0 +1,1 @@
+"""See, measure and control GPUs."""

@@ -1,0 +1,56 @@
+"""One flat namespace over the modules of a binding, which load as they are needed."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+
+class Namespace:
+    """Provides `__getattr__` and `__dir__` for a package.
+
+    A name is looked for in `modules` in order, so the most used come first. Searching needs no
+    index of names, which would have to be kept in step with them.
+
+    Args:
+        package: The `globals()` of the package.
+        modules: Its modules' names, relative to it.
+    """
+
+    def __init__(self, package: dict[str, Any], modules: Sequence[str]) -> None:
+        self._package = package
+        self._modules = modules
+
+    def modules(self) -> Iterator[ModuleType]:
+        """Import and yield each module."""
+        for name in self._modules:
+            yield importlib.import_module(f"{self._package['__name__']}.{name}")
+
+    def get(self, name: str) -> Any:
+        """Return a public name, and put it into the package so that the next use is direct."""
+        if name == "__all__":
+            return self.names()
+        if not name.startswith("_"):
+            for module in self.modules():
+                if name in vars(module) and self._is_ours(name, vars(module)[name]):
+                    return self._package.setdefault(name, vars(module)[name])
+        raise AttributeError(f"module {self._package['__name__']!r} has no attribute {name!r}")
+
+    def names(self) -> list[str]:
+        """Return every public name."""
+        found = {
+            name
+            for module in self.modules()
+            for name, value in vars(module).items()
+            if not name.startswith("_") and self._is_ours(name, value)
+        }
+        return sorted(found)
+
+    def _is_ours(self, name: str, value: object) -> bool:
+        """Tell the binding's own names from the tools that its modules import or share."""
+        if isinstance(value, (int, str)) or not (callable(value) or name.islower()):
+            return name != "TYPE_CHECKING"
+        home = getattr(value, "__module__", "")
+        return (
+            callable(value) and home.removeprefix(f"{self._package['__name__']}.") in self._modules
+        )

@@ -1,0 +1,49 @@
+"""Where a library's symbols come from."""
+
+import ctypes
+import os
+from typing import Protocol
+
+SIMULATED_MARKER = "gpuctl_simulated"
+"""A symbol by which a shared object declares that no device is behind it."""
+
+
+class Source(Protocol):
+    """Anything that has C functions at addresses: a shared object, or a stand-in for one."""
+
+    path: str
+    simulated: bool
+
+    def address(self, symbol: str) -> int | None:
+        """Return the address of a function, or None if there is no such symbol."""
+
+
+class SharedObject:
+    """A library opened by the system's loader. It is never closed."""
+
+    def __init__(self, path: str) -> None:
+        self._cdll = ctypes.CDLL(path)
+        self.path = path
+        self.simulated = self.address(SIMULATED_MARKER) is not None
+
+    def address(self, symbol: str) -> int | None:
+        """Return the address of a function, or None if there is no such symbol."""
+        try:
+            return ctypes.c_void_p.from_buffer_copy(self._cdll[symbol]).value
+        except AttributeError:
+            return None
+
+
+class _DlInfo(ctypes.Structure):
+    _fields_ = [("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3)]
+
+
+def file_of(address: int) -> str | None:
+    """Return the file that the loader chose for the code at `address`, where it can tell."""
+    if os.name != "posix":
+        return None
+    dladdr = getattr(ctypes.CDLL(None), "dladdr", None)
+    info = _DlInfo()
+    if dladdr and dladdr(ctypes.c_void_p(address), ctypes.byref(info)) and info.file:
+        return os.path.realpath(os.fsdecode(info.file))
+    return None
