@@ -1,0 +1,1 @@
+"""The functions and structs of nvml.h, one module for each subject."""

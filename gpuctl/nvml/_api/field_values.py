@@ -1,0 +1,59 @@
+"""Reading many values in one call, by field id."""
+
+from collections.abc import Iterable
+from ctypes import Array, c_int
+
+from gpuctl.ffi import InOut, Struct, Union, struct
+from gpuctl.ffi.ctype import Double, Int, Int64, UInt, UInt16, UInt64, ULong
+from gpuctl.nvml._handles import DeviceHandle
+from gpuctl.nvml._library import nvml
+
+
+@struct("nvmlValue_t")
+class c_nvmlValue_t(Union):
+    """A number. Only the member that its `NVML_VALUE_TYPE_*` names is meaningful."""
+
+    dVal: Double
+    siVal: Int
+    uiVal: UInt
+    ulVal: ULong
+    ullVal: UInt64
+    sllVal: Int64
+    usVal: UInt16
+
+
+@struct("nvmlFieldValue_t")
+class c_nvmlFieldValue_t(Struct):
+    """One field. It has a status of its own in `nvmlReturn`; times are in µs."""
+
+    fieldId: UInt
+    scopeId: UInt
+    timestamp: Int64
+    latencyUsec: Int64
+    valueType: UInt
+    nvmlReturn: UInt
+    value: c_nvmlValue_t
+
+
+def _requests(fieldIds: Iterable[int | tuple[int, int]]) -> "Array[c_nvmlFieldValue_t]":
+    requests = [
+        c_nvmlFieldValue_t(*field)
+        if isinstance(field, (tuple, list))
+        else c_nvmlFieldValue_t(field)
+        for field in fieldIds
+    ]
+    return (c_nvmlFieldValue_t * len(requests))(*requests)
+
+
+@nvml.reads(DeviceHandle, c_int, InOut(c_nvmlFieldValue_t), symbol="nvmlDeviceGetFieldValues")
+def _get_field_values(
+    handle: DeviceHandle, count: int, values: "Array[c_nvmlFieldValue_t]"
+) -> "Array[c_nvmlFieldValue_t]": ...
+
+
+def nvmlDeviceGetFieldValues(
+    handle: DeviceHandle, fieldIds: Iterable[int | tuple[int, int]]
+) -> "Array[c_nvmlFieldValue_t]":
+    """Values for `NVML_FI_*` ids or (id, scope) pairs, each in its field's own unit."""
+    values = _requests(fieldIds)
+    return _get_field_values(handle, len(values), values)

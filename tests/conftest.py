@@ -1,0 +1,44 @@
+"""Keeps tests away from real drivers, unless they are marked `hardware`."""
+
+import os
+import sys
+
+import pytest
+
+_VARIABLE = "GPUCTL_NVML_LIBRARY"
+_NOWHERE = "/tests-must-not-load/libnvidia-ml.so.1"
+_CHOSEN = os.environ.get(_VARIABLE)
+_SYSTEM_LIBRARIES = ("libnvidia-ml", "libcuda.", "nvml.dll")
+
+os.environ["GPUCTL_READ_ONLY"] = "1"
+os.environ[_VARIABLE] = _NOWHERE  # Child processes inherit this.
+
+
+def _refuse_real_drivers(event, args):
+    """Stop other people's bindings too, which know nothing of the variable."""
+    guarded = event == "ctypes.dlopen" and os.environ.get(_VARIABLE) == _NOWHERE
+    if guarded and os.path.basename(str(args[0])).startswith(_SYSTEM_LIBRARIES):
+        raise OSError(f"{args[0]}: only tests marked `hardware` may load a real driver")
+
+
+sys.addaudithook(_refuse_real_drivers)
+
+
+@pytest.fixture(autouse=True)
+def _real_driver_for_hardware_tests_only(request, monkeypatch):
+    if not request.node.get_closest_marker("hardware"):
+        yield
+        return
+    import gpuctl
+    from gpuctl.nvml._library import nvml
+
+    if _CHOSEN:
+        monkeypatch.setenv(_VARIABLE, _CHOSEN)
+    else:
+        monkeypatch.delenv(_VARIABLE)
+    try:
+        if not gpuctl.devices():
+            pytest.skip("needs a real GPU")
+        yield
+    finally:
+        nvml._switch(None)  # Or later tests would find the real library loaded.
