@@ -12,6 +12,11 @@ def nvmlDeviceGetClockInfo(handle: DeviceHandle, type: int) -> int:
     """Current speed of an `NVML_CLOCK_*` domain, in MHz."""
 
 
+@nvml.reads(DeviceHandle, c_uint, Out(c_uint))
+def nvmlDeviceGetMaxClockInfo(handle: DeviceHandle, type: int) -> int:
+    """Highest speed of an `NVML_CLOCK_*` domain, in MHz."""
+
+
 @nvml.reads(DeviceHandle, Out(c_uint))
 def nvmlDeviceGetPerformanceState(handle: DeviceHandle) -> int:
     """Performance state, from 0 (fastest) to 15, or `NVML_PSTATE_UNKNOWN`."""
@@ -24,3 +29,6 @@ def nvmlDeviceGetPerformanceState(handle: DeviceHandle) -> int:
 )
 def nvmlDeviceGetCurrentClocksEventReasons(handle: DeviceHandle) -> int:
     """What holds the clocks down now, as `nvmlClocksEventReason*` bits."""
+
+
+nvmlDeviceGetCurrentClocksThrottleReasons = nvmlDeviceGetCurrentClocksEventReasons

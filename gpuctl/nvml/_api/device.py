@@ -36,6 +36,11 @@ def nvmlDeviceGetHandleByPciBusId(pciBusId: str | bytes) -> DeviceHandle:
     """The GPU at a PCI address."""
 
 
+nvmlDeviceGetCount_v2 = nvmlDeviceGetCount
+nvmlDeviceGetHandleByIndex_v2 = nvmlDeviceGetHandleByIndex
+nvmlDeviceGetHandleByPciBusId_v2 = nvmlDeviceGetHandleByPciBusId
+
+
 @nvml.reads(DeviceHandle, Out(c_uint))
 def nvmlDeviceGetIndex(handle: DeviceHandle) -> int:
     """Index of the GPU in NVML's order."""

@@ -35,6 +35,9 @@ def nvmlDeviceGetPciInfo(handle: DeviceHandle) -> nvmlPciInfo_t:
     """PCI address and ids. Drivers without `_v3` fill in `busIdLegacy`, not `busId`."""
 
 
+nvmlDeviceGetPciInfo_v3 = nvmlDeviceGetPciInfo
+
+
 @nvml.reads(DeviceHandle, Out(c_uint))
 def nvmlDeviceGetCurrPcieLinkGeneration(handle: DeviceHandle) -> int:
     """PCIe generation in use. An idle GPU may lower it."""
@@ -53,3 +56,8 @@ def nvmlDeviceGetMaxPcieLinkGeneration(handle: DeviceHandle) -> int:
 @nvml.reads(DeviceHandle, Out(c_uint))
 def nvmlDeviceGetMaxPcieLinkWidth(handle: DeviceHandle) -> int:
     """Most PCIe lanes that the GPU and its slot share."""
+
+
+@nvml.reads(DeviceHandle, c_uint, Out(c_uint))
+def nvmlDeviceGetPcieThroughput(device: DeviceHandle, counter: int) -> int:
+    """Traffic in one `NVML_PCIE_UTIL_*` direction, in KB/s. The call measures for 20 ms."""

@@ -17,6 +17,11 @@ def nvmlDeviceGetPowerManagementLimit(handle: DeviceHandle) -> int:
     """Power limit that software has set, in mW."""
 
 
+@nvml.reads(DeviceHandle, Out(c_uint))
+def nvmlDeviceGetEnforcedPowerLimit(handle: DeviceHandle) -> int:
+    """Power limit in force, counting limits set out of band, in mW."""
+
+
 @nvml.reads(DeviceHandle, Out(c_ulonglong))
 def nvmlDeviceGetTotalEnergyConsumption(handle: DeviceHandle) -> int:
     """Energy used since the driver was loaded, in mJ."""

@@ -32,6 +32,9 @@ def nvmlInit() -> None:
     )
 
 
+nvmlInit_v2 = nvmlInit
+
+
 @nvml.reads()
 def nvmlShutdown() -> None:
     """Undo one `nvmlInit`. The last one in the process kills every handle."""
