@@ -1,6 +1,6 @@
 """The processes that use a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import Array, c_uint, c_ulonglong
 from types import SimpleNamespace
 from typing import Any
@@ -50,13 +50,26 @@ class c_nvmlProcessUtilizationSample_t(Struct):
     decUtil: UInt
 
 
-class ProcessInfo(SimpleNamespace):
+class nvmlFriendlyObject(SimpleNamespace):
+    """A plain object with the members that a dictionary or keywords give."""
+
+    def __init__(self, dictionary: Mapping[str, object] | None = None, **members: object) -> None:
+        vars(self).update(dictionary or (), **members)
+
+    def __str__(self) -> str:
+        return str(vars(self))
+
+
+class ProcessInfo(nvmlFriendlyObject):
     """A running process. Its memory is in bytes, or None where the driver cannot tell."""
 
     pid: int
     usedGpuMemory: int | None
     gpuInstanceId: int
     computeInstanceId: int
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.pid)
 
 
 def _process(record: Any) -> ProcessInfo:
