@@ -1,0 +1,72 @@
+"""Structs that the caller fills in, whose counts, pointers and handles C follows blindly."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gpuctl.ffi import Ref, fill_member, referent
+from gpuctl.nvml._api._arguments import _bytes_from, refused, target
+
+_T = TypeVar("_T", bound=ctypes.Structure)
+
+
+class Request(Ref):
+    """A `Ref` to a struct that `check` sees first. That raises ValueError to keep it from C."""
+
+    def __init__(self, ctype: Any, *others: Any, check: Callable[[Any], object]) -> None:
+        super().__init__(ctype, *others)
+        self.check = check
+
+    def _address(self, value: object) -> object:
+        request = referent(value, self.ctype, *self.others)
+        self.check(request[0] if isinstance(request, ctypes.Array) else request)
+        return ctypes.byref(request)
+
+
+def filled(ctype: type[_T], **members: object) -> _T:
+    """Return a struct made from a function's arguments, refusing bad ones as a call would."""
+    try:
+        return ctype(**members)
+    except ValueError as error:
+        raise refused(str(error)) from None
+
+
+def fill_ids(call: Callable[[Any], None], given: object, ctype: Any, *, items: str) -> None:
+    """Count-then-fill a list of `vgpuCount` ids into the caller's struct."""
+    request = target(given, ctype)
+    # It may be another binding's struct, which `fill_member` cannot work on.
+    ids = fill_member(call, ctype(version=request.version), count="vgpuCount", items=items)
+    request.vgpuCount = len(ids)
+    setattr(request, items, (ctypes.c_uint * len(ids))(*ids))
+
+
+def check_handles(request: Any, *members: str) -> None:
+    """Refuse a null handle in any of `members`."""
+    for member in members:
+        if not getattr(request, member):
+            raise ValueError(f"{member} is null: it was never filled in, or was freed")
+
+
+def check_at_most(request: Any, count: str, most: int) -> None:
+    """Refuse a `count` member above `most`."""
+    if getattr(request, count) > most:
+        raise ValueError(f"{count} is {getattr(request, count)}, but there is room for {most}")
+
+
+def check_version_fits(request: Any) -> None:
+    """Refuse the version of a larger struct, which C would fill past this one's end."""
+    if request.version & 0xFFFFFF > ctypes.sizeof(request):
+        raise ValueError(f"version {request.version:#x} is too large for {type(request).__name__}")
+
+
+def check_room(request: Any, *, count: str, items: str) -> None:
+    """Refuse a `count` member that is more than the typed or void pointer `items` has room for.
+
+    The room is known where ctypes keeps the array alive. A bare address is taken on trust.
+    """
+    address = ctypes.c_void_p.from_buffer(request, getattr(type(request), items).offset).value
+    room = _bytes_from(address, request) if address else 0
+    if room is not None:
+        pointer = getattr(request, items)
+        item_size = ctypes.sizeof(pointer._type_) if isinstance(pointer, ctypes._Pointer) else 1
+        check_at_most(request, count, room // item_size)
