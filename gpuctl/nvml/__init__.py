@@ -29,20 +29,90 @@ _namespace = Namespace(
         "_api.processes",
         "_extra_constants",
         "_gpm_ids",
+        "_api.board",
+        "_api.modes",
+        "_api.ecc",
+        "_api.clock_settings",
+        "_api.power_settings",
+        "_api.fans",
+        "_api.samples",
+        "_api.topology",
+        "_api.mig",
+        "_api.mig_compute",
+        "_api.events",
+        "_api.media",
+        "_api.nvlink",
+        "_api.bus",
+        "_api.system_info",
+        "_api.process_details",
+        "_api.friendly",
+        "_api.nvlink_encryption",
+        "_api.accounting",
+        "_api.gpm",
+        "_api.fabric",
+        "_api.units",
+        "_api.drain",
+        "_api.confidential",
+        "_api.power_profiles",
+        "_api.perf_metrics",
+        "_api.prm",
+        "_api.system_events",
+        "_api.operational_events",
+        "_api.vgpu_types",
+        "_api.vgpu_instances",
+        "_api.vgpu_host",
+        "_api.vgpu_scheduler",
+        "_api.vgpu_utilization",
+        "_api.vgpu_licensing",
     ),
 )
 
 if TYPE_CHECKING:
+    from gpuctl.nvml._api.accounting import *
+    from gpuctl.nvml._api.board import *
+    from gpuctl.nvml._api.bus import *
+    from gpuctl.nvml._api.clock_settings import *
     from gpuctl.nvml._api.clocks import *
+    from gpuctl.nvml._api.confidential import *
     from gpuctl.nvml._api.device import *
+    from gpuctl.nvml._api.drain import *
+    from gpuctl.nvml._api.ecc import *
+    from gpuctl.nvml._api.events import *
+    from gpuctl.nvml._api.fabric import *
+    from gpuctl.nvml._api.fans import *
     from gpuctl.nvml._api.field_values import *
+    from gpuctl.nvml._api.friendly import *
+    from gpuctl.nvml._api.gpm import *
+    from gpuctl.nvml._api.media import *
     from gpuctl.nvml._api.memory import *
+    from gpuctl.nvml._api.mig import *
+    from gpuctl.nvml._api.mig_compute import *
+    from gpuctl.nvml._api.modes import *
+    from gpuctl.nvml._api.nvlink import *
+    from gpuctl.nvml._api.nvlink_encryption import *
+    from gpuctl.nvml._api.operational_events import *
     from gpuctl.nvml._api.pcie import *
+    from gpuctl.nvml._api.perf_metrics import *
     from gpuctl.nvml._api.power import *
+    from gpuctl.nvml._api.power_profiles import *
+    from gpuctl.nvml._api.power_settings import *
+    from gpuctl.nvml._api.prm import *
+    from gpuctl.nvml._api.process_details import *
     from gpuctl.nvml._api.processes import *
+    from gpuctl.nvml._api.samples import *
     from gpuctl.nvml._api.system import *
+    from gpuctl.nvml._api.system_events import *
+    from gpuctl.nvml._api.system_info import *
     from gpuctl.nvml._api.thermal import *
+    from gpuctl.nvml._api.topology import *
+    from gpuctl.nvml._api.units import *
     from gpuctl.nvml._api.utilization import *
+    from gpuctl.nvml._api.vgpu_host import *
+    from gpuctl.nvml._api.vgpu_instances import *
+    from gpuctl.nvml._api.vgpu_licensing import *
+    from gpuctl.nvml._api.vgpu_scheduler import *
+    from gpuctl.nvml._api.vgpu_types import *
+    from gpuctl.nvml._api.vgpu_utilization import *
     from gpuctl.nvml._constants import *
     from gpuctl.nvml._errors import *
     from gpuctl.nvml._extra_constants import *
