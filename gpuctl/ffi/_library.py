@@ -47,7 +47,7 @@ class Library:
         self._declare_all = declare_all
         self._lock = _thread.RLock()
         self._loaded: Source | None = None
-        self._stand_ins: list[Source | None] = []
+        self._stand_ins: list[Source] = []
         self._declared: dict[str, list[Prototype]] = {}
         self._attached: list[Wrapper] = []
         if hasattr(os, "register_at_fork"):
@@ -109,8 +109,6 @@ class Library:
         """What answers calls now. The first use loads the library."""
         with self._lock:
             if self._stand_ins:
-                if self._stand_ins[-1] is None:
-                    raise self.dialect.library_not_found(f"{self.name} is not installed")
                 return self._stand_ins[-1]
             if self._loaded is None:
                 self._loaded = self._load_first()
@@ -119,7 +117,7 @@ class Library:
     @property
     def misconfigured(self) -> bool:
         """Whether a failure to load means that something is wrong, rather than not installed."""
-        if self._stand_ins:
+        if self._stand_ins or self._loaded:
             return False
         return bool(os.environ.get(self.variable)) or any(
             os.path.isabs(path) and os.path.exists(path) for path in self._candidates()
@@ -185,8 +183,8 @@ class Library:
 
     # Standing in
 
-    def push(self, source: Source | None) -> None:
-        """Send every call to `source` until `pop`. None stands for no library installed."""
+    def push(self, source: Source) -> None:
+        """Send every call to `source` until `pop`."""
         with self._lock:
             self._stand_ins.append(source)
             self._invalidate()

@@ -1,0 +1,106 @@
+"""Small tools that every layer may use."""
+
+import importlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_: object) -> object:
+        """Only type checkers need this, and importing it takes milliseconds."""
+        return lambda cls: cls
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Frozen:
+    """A value with annotated attributes: built from keywords, immutable, comparable, picklable.
+
+    This stands in for a frozen dataclass, whose import would add a fifth to the time of a short
+    program. Unlike one, it lets `mock.patch.object` replace an instance's methods.
+    """
+
+    _attributes: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        own = [name for name in cls.__annotations__ if not name.startswith("_")]
+        cls._attributes = (*cls._attributes, *own)
+
+    def __init__(self, **values: object) -> None:
+        name = type(self).__name__
+        for key in values.keys() - set(self._attributes):
+            raise TypeError(f"{name} has no attribute {key!r}.{suggest(key, self._attributes)}")
+        for key in self._attributes:
+            if key not in values and not hasattr(type(self), key):
+                raise TypeError(f"{name} needs a value for {key!r}")
+        self.__dict__.update(values)
+
+    def _key(self) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name in self._attributes)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._attributes)
+        return f"{type(self).__name__}({shown})"
+
+    if not TYPE_CHECKING:  # A __setattr__ would make type checkers allow any attribute.
+
+        def __setattr__(self, name: str, value: object) -> None:
+            self._refuse_unless_method(name)
+            super().__setattr__(name, value)
+
+        def __delattr__(self, name: str) -> None:
+            self._refuse_unless_method(name)
+            super().__delattr__(name)
+
+    def _refuse_unless_method(self, name: str) -> None:
+        if not callable(getattr(type(self), name, None)):
+            raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a space before it, that names the nearest known words, or ""."""
+    import difflib
+
+    by_lower = {word.lower(): word for word in known}
+    typed = wrong.lower()
+    containing = [word for word in by_lower if len(typed) > 2 and typed in word]
+    nearest = dict.fromkeys(difflib.get_close_matches(typed, by_lower, cutoff=0.75) + containing)
+    nearest = nearest or dict.fromkeys(difflib.get_close_matches(typed, by_lower))
+    return (
+        f" Did you mean {' or '.join(by_lower[w] for w in list(nearest)[:3])}?" if nearest else ""
+    )
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra of gpuctl provides it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which comes with gpuctl's `{extra}` extra. "
+            f"Run `pip install '.[{extra}]'` in gpuctl's folder, or `pip install {error.name}`.",
+            name=error.name,
+        ) from None
+
+
+def parse_bytes(size: object) -> int:
+    """Return a number of bytes, from an int or from text such as "20GiB" or "1.5 GB"."""
+    import re
+
+    if isinstance(size, int) and not isinstance(size, bool) and size >= 0:
+        return size
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([kmgt])(i?))?b", str(size).strip().lower())
+    if not isinstance(size, str) or not found:
+        raise ValueError(f'{size!r} is not a size; give whole bytes, or text such as "20GiB"')
+    number, prefix, binary = found.groups()
+    scale: int = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    return int(float(number) * scale) if "." in number else int(number) * scale

@@ -1,0 +1,22 @@
+"""GPUs of any vendor as objects. Use these names through `gpuctl` itself."""
+
+from gpuctl.hardware._catalogue import Field, fields
+from gpuctl.hardware._device import Device
+from gpuctl.hardware._discovery import device, devices, snapshot
+from gpuctl.hardware._process import Process
+from gpuctl.hardware._snapshot import Snapshot
+from gpuctl.hardware._snapshots import Snapshots
+from gpuctl.hardware._throttle import ThrottleReason
+
+__all__ = [
+    "Device",
+    "Field",
+    "Process",
+    "Snapshot",
+    "Snapshots",
+    "ThrottleReason",
+    "device",
+    "devices",
+    "fields",
+    "snapshot",
+]

@@ -1,0 +1,68 @@
+"""What a vendor has to provide."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from gpuctl._support import Frozen
+from gpuctl.errors import UninitializedError
+from gpuctl.hardware._plan import Reading, Route
+from gpuctl.hardware._process import Process
+
+
+class StaleLinkError(UninitializedError):
+    """The link's handle has died, because other code shut the library down. Make a new link."""
+
+
+class Link(Protocol):
+    """The live connection to one GPU.
+
+    Attributes:
+        identity: The keywords of its `Device`.
+    """
+
+    identity: dict[str, Any]
+
+    def is_current(self) -> bool:
+        """Whether it can still be used: not after a fork, or when the library has changed."""
+
+    def is_lost(self) -> bool:
+        """Ask the GPU whether it is still there."""
+
+    def read(self, names: tuple[str, ...]) -> Reading:
+        """Read fields of the catalogue."""
+
+    def processes(self) -> list[Process]:
+        """List the processes that use the GPU."""
+
+
+class Finding(Frozen):
+    """One line of `gpuctl doctor`. An "absent" library is no fault by itself."""
+
+    status: Literal["ok", "absent", "note", "problem"]
+    subject: str
+    text: str
+
+
+class Backend(Protocol):
+    """One vendor's GPUs."""
+
+    vendor: str
+    routes: Mapping[str, Sequence[Route]]
+
+    def links(self) -> list[Link]:
+        """Return every GPU in the vendor's order: none without a driver; raise if it is broken."""
+
+    def is_simulated(self) -> bool:
+        """Whether its library is a stand-in."""
+
+    def diagnose(self) -> list[Finding]:
+        """Describe the library and the driver, with the cure for each problem."""
+
+
+@functools.cache
+def backends() -> tuple[Backend, ...]:
+    """Return every vendor, in the order in which their GPUs are numbered."""
+    from gpuctl.hardware._nvidia.backend import NvidiaBackend
+
+    return (NvidiaBackend(),)

@@ -1,0 +1,111 @@
+"""The readings of one GPU at one time."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from gpuctl.errors import GpuError, NoDataError
+from gpuctl.hardware._catalogue import CATALOGUE, Readings
+from gpuctl.hardware._throttle import ThrottleReason
+
+if TYPE_CHECKING:
+    from gpuctl.hardware._device import Device
+
+
+class _Reasons(Mapping[str, GpuError]):
+    """The fields that failed. It also answers for one that was not asked for, which is None too."""
+
+    def __init__(self, failed: Mapping[str, GpuError], asked: tuple[str, ...]) -> None:
+        self._failed = failed
+        self._asked = asked
+
+    def __getitem__(self, name: str) -> GpuError:
+        if name in CATALOGUE and name not in self._asked:
+            return NoDataError(f"{name} was not asked for; name it in snapshot()")
+        return self._failed[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._failed
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._asked if name in self._failed)
+
+    def __len__(self) -> int:
+        return len(self._failed)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class Snapshot(Readings):
+    """What one GPU reported. Each field of `gpuctl.fields()` is an attribute.
+
+    A reading that is missing is None, never a number. In a test, build one from keywords:
+    `Snapshot(power_w=250.0, missing={"fan_percent": NotSupportedError()})`.
+
+    Attributes:
+        device: The GPU.
+        time: When it was read, in seconds since 1970.
+        missing: The exception that says why, for each field that is None.
+    """
+
+    device: "Device | None" = None
+    time: float | None = None
+    missing: Mapping[str, GpuError] = _Reasons({}, ())
+
+    if not TYPE_CHECKING:  # Type checkers derive the keywords from the attributes.
+
+        def __init__(self, *, missing=None, **values):
+            failed = dict(missing or {})
+            super().__init__(**dict.fromkeys(failed) | values)
+            asked = tuple(name for name in values | failed if name in CATALOGUE)
+            for name in asked:
+                if values.get(name) is None:
+                    failed.setdefault(name, NoDataError("No data"))
+                elif name in failed:
+                    raise ValueError(f"{name} cannot both have a value and be missing")
+            self.__dict__["missing"] = _Reasons(failed, asked)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the fields that were asked for."""
+        assert isinstance(self.missing, _Reasons)
+        return self.missing._asked
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the GPU's identity, the time, the fields and the reasons, in JSON's types."""
+        return {
+            **(self.device.to_dict() if self.device else {}),
+            "time": self.time,
+            **{name: _plain(getattr(self, name)) for name in self.fields},
+            "missing": {name: str(error) for name, error in self.missing.items()},
+        }
+
+    def _key(self) -> tuple[object, ...]:
+        values = frozenset((name, getattr(self, name)) for name in self.fields)
+        reasons = frozenset((name, type(e), str(e)) for name, e in self.missing.items())
+        return self.device, self.time, values, reasons
+
+    def __repr__(self) -> str:
+        shown = [f"device={self.device!r}"] if self.device else []
+        shown += [f"{name}={getattr(self, name)!r}" for name in self.fields]
+        return f"Snapshot({', '.join(shown)})"
+
+
+def _plain(value: object) -> object:
+    return value.names if isinstance(value, ThrottleReason) else value
+
+
+def assemble(
+    device: "Device",
+    time: float,
+    names: tuple[str, ...],
+    values: dict[str, Any],
+    missing: Mapping[str, GpuError],
+) -> Snapshot:
+    """Make a snapshot that takes over `values`, without the constructor's checks."""
+    values["device"] = device
+    values["time"] = time
+    values["missing"] = _Reasons(missing, names)
+    snapshot = object.__new__(Snapshot)
+    object.__setattr__(snapshot, "__dict__", values)
+    return snapshot

@@ -1,0 +1,69 @@
+"""The snapshots of several GPUs."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, overload
+
+from gpuctl._support import import_extra
+from gpuctl.hardware._catalogue import CATALOGUE
+from gpuctl.hardware._snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import pandas
+
+_DTYPES: dict[type, str] = {float: "Float64", bool: "boolean"}
+
+
+class Snapshots(Sequence[Snapshot]):
+    """One snapshot for each GPU. It prints as a table."""
+
+    def __init__(self, snapshots: Iterable[Snapshot] = ()) -> None:
+        self._items = tuple(snapshots)
+
+    @overload
+    def __getitem__(self, index: int) -> Snapshot: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Snapshots": ...
+    def __getitem__(self, index: int | slice) -> "Snapshot | Snapshots":
+        return Snapshots(self._items[index]) if isinstance(index, slice) else self._items[index]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return self._items == other._items if isinstance(other, Snapshots) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._items)
+
+    def __repr__(self) -> str:
+        from gpuctl.hardware._tables import snapshots_table
+
+        return snapshots_table(self) if self else "No GPUs."
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the fields that were asked for."""
+        return tuple(dict.fromkeys(name for snapshot in self for name in snapshot.fields))
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        """Return a JSON list of each snapshot's `to_dict()`. A missing reading is null."""
+        import json
+
+        return json.dumps([snapshot.to_dict() for snapshot in self], indent=indent)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return a row for each GPU, by index, with NA for what is missing. Needs pandas."""
+        pd = import_extra("pandas", "notebook")
+        columns = {
+            name: pd.array([getattr(s.device, name, None) for s in self], dtype="string")
+            for name in ("name", "uuid")
+        }
+        for name in self.fields:
+            kind = CATALOGUE[name].type
+            columns[name] = pd.array(
+                [getattr(snapshot, name) for snapshot in self],
+                dtype=_DTYPES.get(kind, "Int64"),
+            )
+        index = [s.device.index if s.device else position for position, s in enumerate(self)]
+        frame: pandas.DataFrame = pd.DataFrame(columns, index=pd.Index(index, name="index"))
+        return frame

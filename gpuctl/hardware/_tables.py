@@ -1,0 +1,91 @@
+"""Snapshots and processes as tables for people."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gpuctl.errors import DeviceLostError
+from gpuctl.hardware._catalogue import DEFAULT_FIELDS
+from gpuctl.hardware._process import Process
+from gpuctl.hardware._snapshot import Snapshot
+from gpuctl.hardware._snapshots import Snapshots
+from gpuctl.hardware._throttle import ThrottleReason
+from gpuctl.render import Column, table_text
+
+_MISSING = "-"
+_GIB = 2**30
+_WARNINGS = {
+    "too hot": ThrottleReason.SOFTWARE_THERMAL | ThrottleReason.HARDWARE_THERMAL,
+    "slowed": ThrottleReason.HARDWARE_SLOWDOWN | ThrottleReason.POWER_BRAKE,
+    "capped": ThrottleReason.POWER_CAP,
+}
+
+
+def snapshots_table(snapshots: Snapshots, *, width: int = 80, bold: bool = False) -> str:
+    """Return an overview of the default fields, or else a column for each field."""
+    rows: Iterable[Sequence[str]]
+    if snapshots.fields == DEFAULT_FIELDS:
+        columns = [*map(Column, ("Util", "Memory GiB", "Temp", "Power W")), Column("State", "word")]
+        rows = map(_overview, snapshots)
+    else:
+        columns = [Column(name) for name in snapshots.fields]
+        rows = ([_shown(getattr(s, name)) for name in snapshots.fields] for s in snapshots)
+    identities = (
+        [_shown(getattr(s.device, name, None)) for name in ("index", "name")] for s in snapshots
+    )
+    return table_text(
+        [Column("GPU"), Column("Name", "cut"), *columns],
+        ([*identity, *row] for identity, row in zip(identities, rows, strict=True)),
+        width=width,
+        bold=bold,
+    )
+
+
+def processes_table(
+    processes: Mapping[int, Sequence[Process]], *, width: int = 80, bold: bool = False
+) -> str:
+    """Return a table of the processes of each GPU index."""
+    columns = [Column("GPU"), Column("PID"), Column("User", "cut")]
+    columns += [Column("Util"), Column("Memory MiB"), Column("Process", "cut")]
+    rows = [
+        [
+            str(index),
+            str(process.pid),
+            _shown(process.user),
+            _shown(process.utilization_percent, "{}%"),
+            _shown(process.memory_bytes and process.memory_bytes / 2**20, "{:.0f}"),
+            _shown(process.name),
+        ]
+        for index, found in processes.items()
+        for process in found
+    ]
+    return table_text(columns, rows, width=width, bold=bold)
+
+
+def _overview(s: Snapshot) -> list[str]:
+    return [
+        _shown(s.utilization_percent, "{}%"),
+        _share(s.memory_used_bytes, s.memory_total_bytes, "{:.1f}", _GIB),
+        _shown(s.temperature_c, "{}C"),
+        _share(
+            s.power_w if s.power_w is not None else s.power_average_w, s.power_limit_w, "{:.0f}"
+        ),
+        _state(s),
+    ]
+
+
+def _share(part: float | None, whole: float | None, form: str, unit: int = 1) -> str:
+    if part is None and whole is None:
+        return _MISSING
+    return " / ".join(_shown(value and value / unit, form) for value in (part, whole))
+
+
+def _state(s: Snapshot) -> str:
+    if any(isinstance(error, DeviceLostError) for error in s.missing.values()):
+        return "lost"
+    if len(s.missing) == len(s.fields):
+        return "unreadable"
+    reasons = s.throttle_reasons or ThrottleReason.NONE
+    return next((word for word, bits in _WARNINGS.items() if reasons & bits), "ok")
+
+
+def _shown(value: object, form: str = "{}") -> str:
+    return _MISSING if value is None else form.format(value)

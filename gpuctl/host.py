@@ -1,0 +1,74 @@
+"""All contact with the machine other than its GPUs: time, files and processes.
+
+Internal to gpuctl. Code calls `host.current`, which a simulation replaces.
+"""
+
+import os
+import sys
+import time
+
+# The kernel gives the first PID namespace this number on every machine.
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+class Host:
+    """The real machine."""
+
+    def monotonic(self) -> float:
+        """Return seconds on a clock that never goes back."""
+        return time.monotonic()
+
+    def time(self) -> float:
+        """Return seconds since 1970."""
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        """Wait."""
+        time.sleep(seconds)
+
+    def read_text(self, path: str) -> str | None:
+        """Return a file of /proc or /sys, or None if it cannot be read."""
+        try:
+            with open(path, encoding="utf-8", errors="backslashreplace") as file:
+                return file.read()
+        except OSError:
+            return None
+
+    def in_pid_namespace(self) -> bool:
+        """Whether a PID from the kernel may mean another process here, as in a container."""
+        try:
+            return os.readlink("/proc/self/ns/pid") != _FIRST_PID_NAMESPACE
+        except OSError:
+            return sys.platform == "linux"
+
+    def has_open(self, pid: int, prefixes: tuple[str, ...]) -> bool:
+        """Whether a process can be seen to hold a file whose path starts with a prefix."""
+        try:
+            descriptors = os.listdir(f"/proc/{pid}/fd")
+        except OSError:
+            return False
+        for descriptor in descriptors:
+            try:
+                if os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(prefixes):
+                    return True
+            except OSError:
+                continue  # It was closed in the meantime.
+        return False
+
+    def name_and_user(self, pid: int) -> tuple[str | None, str | None]:
+        """Return a process's name and owner, each None if it cannot be read."""
+        import psutil
+
+        try:
+            found = psutil.Process(pid).as_dict(["name", "username"])
+        except (psutil.Error, ValueError, OverflowError):
+            return None, None
+        return _text(found["name"]), _text(found["username"])
+
+
+def _text(value: str | None) -> str | None:
+    # psutil keeps bytes that are not UTF-8 as surrogates, which raise when printed.
+    return os.fsencode(value).decode(errors="backslashreplace") if value else None
+
+
+current = Host()
