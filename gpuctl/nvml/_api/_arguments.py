@@ -54,17 +54,6 @@ def by_reference(*values: object) -> bool:
     return not all(isinstance(value, plain) for value in values)
 
 
-def check_count(owner: Any, *, count: str, items: str) -> None:
-    """Refuse a struct whose `count` member is more than its pointer `items` has room for."""
-    pointer, wanted = getattr(owner, items), getattr(owner, count)
-    address = ctypes.c_void_p.from_buffer_copy(pointer).value
-    size = _bytes_from(address, pointer) if address else 0
-    if size is not None and (room := size // sizeof(pointer._type_)) < wanted:
-        raise refused(
-            f"{type(owner).__name__}.{count} is {wanted}, but {items} has room for {room}"
-        )
-
-
 def deliver(items: Sequence[Any], ctype: Any, itemsRef: object, countRef: object) -> None:
     """Copy a list into the caller's array, or only count it if there is no array.
 
@@ -75,7 +64,7 @@ def deliver(items: Sequence[Any], ctype: Any, itemsRef: object, countRef: object
         return
     first = _referent(itemsRef, ctype)
     data = b"".join(map(bytes, items))
-    if (size := _bytes_from(addressof(first), first) or 0) < len(data):
+    if (size := bytes_from(addressof(first), first) or 0) < len(data):
         raise NVMLError_InsufficientSize(
             detail=f"there are {len(items)} items, and room for {size // sizeof(ctype)}"
         )
@@ -89,7 +78,7 @@ def _referent(value: object, *accepted: Any) -> Any:
         raise refused(str(error)) from None
 
 
-def _bytes_from(address: int, start: object) -> int | None:
+def bytes_from(address: int, start: object) -> int | None:
     """Return the bytes between `address` and the end of the ctypes object that holds it.
 
     A pointer has no length, but ctypes keeps its target alive, so the target can be found from

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gpuctl.ffi import Ref, fill_member, referent
-from gpuctl.nvml._api._arguments import _bytes_from, refused, target
+from gpuctl.nvml._api._arguments import bytes_from, refused, target
 
 _T = TypeVar("_T", bound=ctypes.Structure)
 
@@ -65,8 +65,16 @@ def check_room(request: Any, *, count: str, items: str) -> None:
     The room is known where ctypes keeps the array alive. A bare address is taken on trust.
     """
     address = ctypes.c_void_p.from_buffer(request, getattr(type(request), items).offset).value
-    room = _bytes_from(address, request) if address else 0
+    room = bytes_from(address, request) if address else 0
     if room is not None:
         pointer = getattr(request, items)
         item_size = ctypes.sizeof(pointer._type_) if isinstance(pointer, ctypes._Pointer) else 1
         check_at_most(request, count, room // item_size)
+
+
+def check(rule: Callable[..., None], request: Any, **members: str) -> None:
+    """Apply one of the rules above in an ordinary body, refusing as a declared call would."""
+    try:
+        rule(request, **members)
+    except ValueError as error:
+        raise refused(f"{type(request).__name__}: {error}") from None

@@ -5,7 +5,8 @@ from typing import Annotated, TypedDict
 
 from gpuctl.ffi import Count, Items, Out, Ref, Struct, alias, struct
 from gpuctl.ffi.ctype import UInt, UInt64
-from gpuctl.nvml._api._arguments import Reference, check_count, target
+from gpuctl.nvml._api._arguments import Reference, target
+from gpuctl.nvml._api._requests import check, check_room
 from gpuctl.nvml._handles import DeviceHandle
 from gpuctl.nvml._library import nvml
 from gpuctl.nvml._struct_versions import (
@@ -152,7 +153,7 @@ def nvmlDeviceGetSramUniqueUncorrectedEccErrorCounts(
     """Fill in the uncorrected on-chip errors by address, or only count them without an array."""
     request = target(counts, c_nvmlEccSramUniqueUncorrectedErrorCounts_v1_t)
     if request.entries:
-        check_count(request, count="entryCount", items="entries")
+        check(check_room, request, count="entryCount", items="entries")
     else:
         # The count is only an output then, and may be left over from the last query.
         request.entryCount = 0

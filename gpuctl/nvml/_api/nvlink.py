@@ -1,11 +1,12 @@
 """NVLink: each link's state and counters, bandwidth modes and firmware."""
 
-from ctypes import POINTER, Array, c_uint, c_uint8, c_ulonglong, sizeof
+from ctypes import POINTER, Array, c_uint, c_uint8, c_ulonglong
 from typing import Annotated, Any
 
 from gpuctl.ffi import Out, Packed, Ref, Struct, struct
 from gpuctl.ffi.ctype import UInt, UInt8
-from gpuctl.nvml._api._arguments import Reference, check_count, refused, target
+from gpuctl.nvml._api._arguments import Reference, target
+from gpuctl.nvml._api._requests import check, check_room, check_version_fits
 from gpuctl.nvml._api.pcie import nvmlPciInfo_t
 from gpuctl.nvml._constants import (
     NVML_NVLINK_FIRMWARE_VERSION_LENGTH,
@@ -152,9 +153,9 @@ def nvmlDeviceGetNvLinkTelemetrySamples_v1(
 ) -> int:
     """Fill in each request with a link's recent samples, taken about 100 ms apart."""
     batch = target(samples, c_nvmlNvlinkTelemetrySamples_v1_t)
-    check_count(batch, count="telemetryCount", items="telemetrySamples")
+    check(check_room, batch, count="telemetryCount", items="telemetrySamples")
     for position in range(batch.telemetryCount):
-        check_count(batch.telemetrySamples[position], count="sampleCount", items="samples")
+        check(check_room, batch.telemetrySamples[position], count="sampleCount", items="samples")
     return _telemetry(device, batch)
 
 
@@ -311,8 +312,7 @@ def nvmlDeviceGetNvLinkInfo(
     """Fill in whether NVLink is encrypted and, from version 2 of the struct, its firmware."""
     request: Any = target(info, c_nvmlNvLinkInfo_v2_t, c_nvmlNvLinkInfo_v1_t)
     # The driver writes as many bytes as the low 24 bits of the version say.
-    if request.version & 0xFFFFFF > sizeof(request):
-        raise refused(f"version {request.version:#x} is for a larger struct")
+    check(check_version_fits, request)
     return _info(device, request)
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from gpuctl.ffi import Fixed, Out, Ref, Struct, alias, struct
 from gpuctl.ffi.ctype import UInt, UInt64
-from gpuctl.nvml._api._arguments import Reference, check_count, target
+from gpuctl.nvml._api._arguments import Reference, target
+from gpuctl.nvml._api._requests import check, check_room
 from gpuctl.nvml._api.pcie import nvmlPciInfo_t
 from gpuctl.nvml._constants import (
     NVML_DEVICE_UUID_BUFFER_SIZE,
@@ -80,5 +81,5 @@ def _cper(cper: c_nvmlGetCPER_v1_t) -> None: ...
 def nvmlSystemGetCPER_v1(cper: Reference[c_nvmlGetCPER_v1_t]) -> None:
     """Read the next error records, or set the size in bytes and raise InsufficientSize."""
     request = target(cper, c_nvmlGetCPER_v1_t)
-    check_count(request, count="bufferSize", items="buffer")
+    check(check_room, request, count="bufferSize", items="buffer")
     _cper(request)
