@@ -1,0 +1,56 @@
+"""A simulated GPU machine for tests. docs/testing.md is the guide.
+
+    with simulate("dgx-h100") as node:
+        node.gpus[3].fall_off_bus()
+
+Names load on first use, because pytest imports this package into every run for its fixture.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__all__ = [
+    "Call",
+    "Fault",
+    "Gpu",
+    "MigDevice",
+    "Node",
+    "NodeFileError",
+    "SimulatorBuildError",
+    "Workload",
+    "presets",
+    "simulate",
+]
+
+if _TYPE_CHECKING:
+    from gpuctl.testing._faults import Call, Fault
+    from gpuctl.testing._file import presets
+    from gpuctl.testing._gpu import Gpu
+    from gpuctl.testing._mig import MigDevice
+    from gpuctl.testing._native import SimulatorBuildError
+    from gpuctl.testing._node import Node
+    from gpuctl.testing._schema import NodeFileError
+    from gpuctl.testing._simulation import simulate
+    from gpuctl.testing._workload import Workload
+else:
+    _HOMES = {
+        "Call": "_faults",
+        "Fault": "_faults",
+        "Gpu": "_gpu",
+        "MigDevice": "_mig",
+        "Node": "_node",
+        "NodeFileError": "_schema",
+        "SimulatorBuildError": "_native",
+        "Workload": "_workload",
+        "presets": "_file",
+        "simulate": "_simulation",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = _import_module(f"{__name__}.{_HOMES[name]}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,355 @@
+"""Reading this machine into the JSON of a node file. Only getters named here are called."""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from gpuctl import hardware, host, nvml
+from gpuctl.errors import DeviceLostError
+from gpuctl.hardware._pci import pci_address
+from gpuctl.nvml._library import nvml as library
+from gpuctl.testing._file import FORMAT
+from gpuctl.testing._nvml import recorded
+from gpuctl.testing._nvml.answers.sensors import CLOCK_DOMAINS, FIELDS
+from gpuctl.testing._schema import hints
+from gpuctl.testing._spec import Pinned
+
+# Getters whose answers go into the `nvml` table as they are, with how many values their one
+# argument takes.
+FIXED_GETTERS = {
+    "nvmlDeviceGetAccountingBufferSize": 0,
+    "nvmlDeviceGetAccountingMode": 0,
+    "nvmlDeviceGetArchitecture": 0,
+    "nvmlDeviceGetBAR1MemoryInfo": 0,
+    "nvmlDeviceGetBoardId": 0,
+    "nvmlDeviceGetBoardPartNumber": 0,
+    "nvmlDeviceGetBrand": 0,
+    "nvmlDeviceGetBusType": 0,
+    "nvmlDeviceGetDecoderUtilization": 0,
+    "nvmlDeviceGetDefaultEccMode": 0,
+    "nvmlDeviceGetDisplayActive": 0,
+    "nvmlDeviceGetDisplayMode": 0,
+    "nvmlDeviceGetEncoderUtilization": 0,
+    "nvmlDeviceGetGpuMaxPcieLinkGeneration": 0,
+    "nvmlDeviceGetInforomImageVersion": 0,
+    "nvmlDeviceGetInforomVersion": 3,
+    "nvmlDeviceGetIrqNum": 0,
+    "nvmlDeviceGetMemoryBusWidth": 0,
+    "nvmlDeviceGetModuleId": 0,
+    "nvmlDeviceGetMultiGpuBoard": 0,
+    "nvmlDeviceGetNumFans": 0,
+    "nvmlDeviceGetNumGpuCores": 0,
+    "nvmlDeviceGetNumaNodeId": 0,
+    "nvmlDeviceGetPcieLinkMaxSpeed": 0,
+    "nvmlDeviceGetPcieReplayCounter": 0,
+    "nvmlDeviceGetPowerManagementMode": 0,
+    "nvmlDeviceGetPowerSource": 0,
+    "nvmlDeviceGetRemappedRows": 0,
+    "nvmlDeviceGetSupportedClocksEventReasons": 0,
+    "nvmlDeviceGetSupportedEventTypes": 0,
+    "nvmlDeviceGetTemperatureThreshold": 8,
+    "nvmlDeviceGetVbiosVersion": 0,
+    "nvmlDeviceGetVirtualizationMode": 0,
+}
+_SETTINGS = (
+    *("memory_total_bytes", "energy_j", "power_limit_w", "persistence_mode"),
+    *("pcie_generation", "pcie_width", "pcie_max_generation", "pcie_max_width"),
+)
+_PROCESS_LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
+_MASK_WORDS = 512
+# What a GPU does when idle cannot be read while it is busy, nor the other way round.
+_IDLE_SHARE, _IDLE_C, _BUSY_C = 0.12, 35, 75
+
+
+def capture() -> dict[str, Any]:
+    """Return the document. UUIDs are left out, so that the node makes up its own."""
+    gpus = [gpu for gpu in hardware.devices() if gpu.vendor == "nvidia"]
+    cuda = nvml.nvmlSystemGetCudaDriverVersion()
+    users: dict[str, str] = {}
+    return {
+        "format": FORMAT,
+        "driver": {
+            "version": nvml.nvmlSystemGetDriverVersion(),
+            "cuda_version": f"{cuda // 1000}.{cuda % 1000 // 10}",
+            "nvml_version": nvml.nvmlSystemGetNVMLVersion(),
+            "missing_symbols": [s for s in recorded.known_symbols() if not library.has(s)],
+        },
+        "host": _host(),
+        "privileged": hasattr(os, "geteuid") and os.geteuid() == 0,
+        "gpus": [_gpu(gpu, len(gpus), users) for gpu in gpus],
+    }
+
+
+def _host() -> dict[str, Any]:
+    text = host.current.read_text("/proc/cpuinfo") or ""
+    sockets, cores, threads = (
+        len(set(re.findall(rf"^{key}\s*: (\d+)", text, re.M)))
+        for key in ("physical id", "core id", "processor")
+    )
+    sockets = sockets or 1
+    cores = cores or max(threads // sockets, 1)
+    return {
+        "sockets": sockets,
+        "cores_per_socket": cores,
+        "threads_per_core": max(threads // (sockets * cores), 1),
+        "in_container": host.current.in_pid_namespace(),
+    }
+
+
+class _Asker:
+    """Calls getters on one handle, and notes each error that a missing key would not imply."""
+
+    def __init__(self, handle: nvml.DeviceHandle) -> None:
+        self.handle = handle
+        self.table: dict[str, Any] = {}
+
+    def __call__(self, name: str, *args: Any, key: tuple[int, ...] | None = None) -> Any:
+        try:
+            return getattr(nvml, name)(self.handle, *args)
+        except nvml.NVMLError as error:
+            self.note(name, args if key is None else key, error.value)
+            return None
+
+    def note(self, name: str, args: tuple[int, ...], code: int) -> None:
+        if code not in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND):
+            self.table[recorded.key(name, args)] = {"error": code}
+
+    def record(self, name: str, *args: Any, key: tuple[int, ...] | None = None) -> None:
+        """Put the answer itself into the table, whatever it is."""
+        try:
+            answer = getattr(nvml, name)(self.handle, *args)
+        except nvml.NVMLError as error:
+            answer = {"error": error.value}
+        if isinstance(answer, ctypes.Structure):
+            answer = {member: getattr(answer, member) for member, *_ in answer._fields_}
+        self.table[recorded.key(name, args if key is None else key)] = (
+            list(answer) if isinstance(answer, tuple) else answer
+        )
+
+
+def _quietly(function: Callable[..., Any], *args: object) -> Any:
+    try:
+        return function(*args)
+    except nvml.NVMLError:
+        return None
+
+
+def _gpu(gpu: hardware.Device, count: int, users: dict[str, str]) -> dict[str, Any]:
+    name = gpu.name or "Unknown GPU"
+    try:
+        ask = _Asker(nvml.nvmlDeviceGetHandleByIndex(gpu.index))
+    except nvml.NVMLError as error:
+        if isinstance(error, DeviceLostError):
+            return {"name": name, "lost": True}
+        return {"name": name, "nvml": {"nvmlDeviceGetIndex": {"error": error.value}}}
+    if gpu.lost:
+        return {"name": name, "lost": True}
+    pci = ask("nvmlDeviceGetPciInfo")
+    keys = {
+        "name": name,
+        "serial": ask("nvmlDeviceGetSerial") and str(1_000_000_000_000 + gpu.index),
+        "minor": ask("nvmlDeviceGetMinorNumber"),
+        "compute_capability": gpu.compute_capability,
+        "pci_address": gpu.pci_address,
+        "pci_id": pci and pci.pciDeviceId,
+        "pci_subsystem_id": pci and pci.pciSubSystemId,
+        "compute_mode": ask("nvmlDeviceGetComputeMode"),
+        **_topology(ask, count),
+        **_ecc(ask),
+        **_clocks(ask),
+        **_mig(ask, gpu, users),
+    }
+    for getter, choices in FIXED_GETTERS.items():
+        for args in [[choice] for choice in range(choices)] or [[]]:
+            ask.record(getter, *args)
+    slowdown = recorded.key("nvmlDeviceGetTemperatureThreshold", [1])
+    if isinstance(ask.table[slowdown], int):
+        keys["slowdown_temperature_c"] = ask.table.pop(slowdown)
+    if not keys["mig_devices"]:
+        keys["processes"] = _processes(ask, gpu, users)
+    keys |= _sensors(ask, gpu)
+    return {key: value for key, value in keys.items() if value is not None} | {"nvml": ask.table}
+
+
+def _bits(mask: Any) -> list[int]:
+    bits = int.from_bytes(bytes(mask), "little")
+    return [bit for bit in range(bits.bit_length()) if bits >> bit & 1]
+
+
+def _topology(ask: _Asker, count: int) -> dict[str, Any]:
+    cpus = ask("nvmlDeviceGetCpuAffinity", _MASK_WORDS)
+    numa = ask("nvmlDeviceGetMemoryAffinity", 16, nvml.NVML_AFFINITY_SCOPE_NODE)
+    links: list[str | None] = []
+    version = None
+    while (up := _quietly(nvml.nvmlDeviceGetNvLinkState, ask.handle, len(links))) is not None:
+        remote = up and ask("nvmlDeviceGetNvLinkRemotePciInfo", len(links))
+        version = version or (ask("nvmlDeviceGetNvLinkVersion", len(links)) if up else None)
+        if up and not remote:  # Virtual machines hide what is at the other end.
+            ask.record("nvmlDeviceGetNvLinkState", len(links))
+        elif remote:
+            ask.record("nvmlDeviceGetNvLinkRemotePciInfo_v2", len(links))
+        if up:
+            ask.record("nvmlDeviceGetNvLinkRemoteDeviceType", len(links))
+        links.append(pci_address(remote.busId) if remote else None)
+    for index in range(count):
+        if other := _quietly(nvml.nvmlDeviceGetHandleByIndex, index):
+            ask.record("nvmlDeviceGetTopologyCommonAncestor", other, key=(index,))
+            for capability in range(nvml.NVML_P2P_CAPS_INDEX_UNKNOWN):
+                ask.record("nvmlDeviceGetP2PStatus", other, capability, key=(index, capability))
+    return {
+        "cpus": cpus and _bits(cpus),
+        "numa_node": numa and min(_bits(numa), default=0),
+        "nvlinks": links,
+        "nvlink_version": version,
+    }
+
+
+def _modes(ask: _Asker, getter: str, key: str) -> dict[str, bool]:
+    modes = ask(getter)
+    if modes is None:
+        return {}
+    return {key: bool(modes[0])} | ({f"pending_{key}": bool(modes[1])} if len({*modes}) > 1 else {})
+
+
+def _ecc(ask: _Asker) -> dict[str, Any]:
+    counts = {
+        prefix + kind: ask("nvmlDeviceGetTotalEccErrors", kind_id, counter) or 0
+        for counter, prefix in enumerate(("", "lifetime_"))
+        for kind_id, kind in enumerate(("corrected", "uncorrected"))
+    }
+    return {**_modes(ask, "nvmlDeviceGetEccMode", "ecc_mode"), "ecc_errors": counts}
+
+
+def _clocks(ask: _Asker) -> dict[str, Any]:
+    getters = {
+        "max_clocks_mhz": "nvmlDeviceGetMaxClockInfo",
+        "application_clocks_mhz": "nvmlDeviceGetApplicationsClock",
+        "default_application_clocks_mhz": "nvmlDeviceGetDefaultApplicationsClock",
+    }
+    keys: dict[str, Any] = {
+        key: {domain: ask(getter, number) for number, domain in enumerate(CLOCK_DOMAINS)}
+        for key, getter in getters.items()
+    }
+    keys["supported_clocks"] = [
+        {"memory_mhz": mhz, "graphics_mhz": ask("nvmlDeviceGetSupportedGraphicsClocks", mhz) or []}
+        for mhz in ask("nvmlDeviceGetSupportedMemoryClocks") or []
+    ]
+    return keys
+
+
+def _mig(ask: _Asker, gpu: hardware.Device, users: dict[str, str]) -> dict[str, Any]:
+    found = (
+        (index, ask("nvmlDeviceGetGpuInstanceProfileInfo", index))
+        for index in range(nvml.NVML_GPU_INSTANCE_PROFILE_COUNT)
+    )
+    infos = {index: info for index, info in found if info is not None}
+    most = max((info.memorySizeMB for info in infos.values()), default=0)
+    profiles = [_mig_profile(ask, index, info, most) for index, info in infos.items()]
+    slots = range(ask("nvmlDeviceGetMaxMigDeviceCount") or 0)
+    handles = filter(
+        None,
+        (_quietly(nvml.nvmlDeviceGetMigDeviceHandleByIndex, ask.handle, slot) for slot in slots),
+    )
+    devices: list[dict[str, Any]] = [
+        {
+            "profile": nvml.nvmlDeviceGetName(handle).rpartition("MIG ")[2],
+            "gpu_instance": nvml.nvmlDeviceGetGpuInstanceId(handle),
+            "processes": _processes(_Asker(handle), gpu, users),
+        }
+        for handle in handles
+    ]
+    names = {profile["name"] for profile in profiles}
+    return {
+        **_modes(ask, "nvmlDeviceGetMigMode", "mig_mode"),
+        "mig_profiles": profiles,
+        # Without the right to read the profiles, a device's size cannot be replayed.
+        "mig_devices": [d for d in devices if re.sub(r"^\dc\.", "", d["profile"]) in names],
+    }
+
+
+def _mig_profile(ask: _Asker, index: int, info: Any, most_mib: int) -> dict[str, Any]:
+    places, count = (nvml.c_nvmlGpuInstancePlacement_t * 16)(), ctypes.c_uint(16)
+    getter = nvml.nvmlDeviceGetGpuInstancePossiblePlacements
+    if _quietly(getter, ask.handle, info.id, places, ctypes.byref(count)) is None or not count:
+        # That call needs privilege. Its answer follows from the share of the memory.
+        size = max(round(8 * info.memorySizeMB / most_mib), 1)
+        starts = [start for start in range(0, 8, size) if start + info.sliceCount <= 7]
+    else:
+        size, starts = places[0].size, [place.start for place in places[: count.value]]
+    return {
+        "name": info.name.removeprefix("MIG "),
+        "index": index,
+        "id": info.id,
+        "slices": info.sliceCount,
+        "count": info.instanceCount,
+        "multiprocessors": info.multiprocessorCount,
+        "memory_mib": info.memorySizeMB,
+        "starts": starts,
+        "size": size,
+        "copy_engines": info.copyEngineCount,
+        "decoders": info.decoderCount,
+        "encoders": info.encoderCount,
+        "jpeg_engines": info.jpegCount,
+        "optical_flow_engines": info.ofaCount,
+    }
+
+
+def _processes(ask: _Asker, gpu: hardware.Device, users: dict[str, str]) -> list[dict[str, Any]]:
+    details = {process.pid: process for process in _quietly(gpu.processes) or []}
+    found: dict[int, dict[str, Any]] = {}
+    for kind, name in _PROCESS_LISTS.items():
+        for record in ask(f"nvmlDeviceGet{name}RunningProcesses") or []:
+            process = details.get(record.pid) or hardware.Process(pid=record.pid)
+            entry = {
+                "pid": record.pid,
+                "memory_bytes": record.usedGpuMemory,
+                "utilization_percent": process.utilization_percent or 0,
+                "kinds": [],
+                "name": process.name,
+                "user": process.user and users.setdefault(process.user, f"user{len(users) + 1}"),
+            }
+            found.setdefault(record.pid, entry)["kinds"].append(kind)
+    return list(found.values())
+
+
+def _sensors(ask: _Asker, gpu: hardware.Device) -> dict[str, Any]:
+    snapshot = gpu.snapshot(*hints(Pinned), *_SETTINGS, "memory_reserved_bytes")
+    for error in snapshot.missing.values():
+        if error.code and error.function and library.prototype(error.function):
+            takes_nothing = recorded.input_count(library.prototypes()[error.function][0]) == 1
+            if takes_nothing:
+                ask.note(recorded.base_name(error.function), (), error.code)
+    values = ask("nvmlDeviceGetFieldValues", [getattr(nvml, name) for name in FIELDS], key=(1,))
+    for name, value in zip(FIELDS, values or (), strict=False):
+        if value.nvmlReturn:
+            ask.table[name] = {"error": value.nvmlReturn}
+    if ask("nvmlDeviceGetEnforcedPowerLimit") != ask("nvmlDeviceGetPowerManagementLimit"):
+        ask.record("nvmlDeviceGetEnforcedPowerLimit")
+
+    now = {name: getattr(snapshot, name) for name in (*hints(Pinned), *_SETTINGS)}
+    keys = {name: now.pop(name) for name in _SETTINGS}
+    if now["memory_used_bytes"] is None:
+        del now["memory_used_bytes"]
+    default = ask("nvmlDeviceGetPowerManagementDefaultLimit")
+    low, high = ask("nvmlDeviceGetPowerManagementLimitConstraints") or (None, None)
+    busy = bool(snapshot.utilization_percent)
+    power = snapshot.power_average_w if snapshot.power_w is None else snapshot.power_w
+    peak = default / 1000 if default else power
+    die, memory = snapshot.temperature_c, snapshot.memory_temperature_c
+    return keys | {
+        "memory_reserved_bytes": snapshot.memory_reserved_bytes,
+        "default_power_limit_w": default and default / 1000,
+        "min_power_limit_w": low and low / 1000,
+        "max_power_limit_w": high and high / 1000,
+        "idle_power_w": round(peak * _IDLE_SHARE, 3) if busy and power and peak else power,
+        "busy_power_w": peak,
+        "idle_temperature_c": die and (min(die, _IDLE_C) if busy else die),
+        "busy_temperature_c": die and (die if busy else max(die, _BUSY_C)),
+        "memory_temperature_offset_c": None if die is None or memory is None else memory - die,
+        "idle_fan_percent": snapshot.fan_percent,
+        "idle_pstate": snapshot.pstate,
+        "idle_clocks_mhz": {domain: now[f"{domain}_clock_mhz"] for domain in CLOCK_DOMAINS},
+        "readings": now,
+    }

@@ -1,0 +1,62 @@
+"""Handing a node to a child process, and serving it there.
+
+The node travels in the environment itself, so there is no file to outlive or to clean up. It is a
+pickle, which is no more trusted than the LD_LIBRARY_PATH beside it.
+"""
+
+import base64
+import ctypes
+import itertools
+import os
+import pickle
+import threading
+import traceback
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gpuctl.testing._nvml import entry_points
+from gpuctl.testing._nvml.library import SimulatedNvml
+
+if TYPE_CHECKING:
+    from gpuctl.testing._node import Node
+
+_PREFIX = "GPUCTL_SIMULATED_NODE_"
+_PART = 100_000  # Linux allows one variable 128 KiB.
+
+_starting = threading.Lock()
+_kept: list[Any] = []
+
+
+def with_node(base: Mapping[str, str], node: "Node") -> dict[str, str]:
+    """Return `base` with a copy of the node in it."""
+    with node.clock._present():
+        text = base64.b64encode(zlib.compress(pickle.dumps(node, protocol=4))).decode()
+    parts = {f"{_PREFIX}{n}": text[i : i + _PART] for n, i in enumerate(range(0, len(text), _PART))}
+    return {name: value for name, value in base.items() if not name.startswith(_PREFIX)} | parts
+
+
+def serve(slot: int) -> None:
+    """Start the node, and store at the address `slot` the function by which C finds the others."""
+    with _starting:
+        if not _kept:
+            node = _received()
+            node.clock.follow_real_time()
+            # This simulation never ends, so an error in it cannot wait for that.
+            simulated = SimulatedNvml(node, on_error=traceback.print_exception)
+            entry_points.serve_for_good(simulated)
+            _kept.append(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(_look_up))
+        ctypes.c_void_p.from_address(slot).value = ctypes.cast(_kept[0], ctypes.c_void_p).value
+
+
+def _look_up(symbol: bytes) -> int | None:
+    return entry_points.address_of(symbol.decode())
+
+
+def _received() -> "Node":
+    parts = (os.environ.get(f"{_PREFIX}{n}", "") for n in itertools.count())
+    text = "".join(itertools.takewhile(bool, parts))
+    if not text:
+        raise RuntimeError(f"{_PREFIX}0 is not set; use `gpuctl simulate` or `node.env()`")
+    node: Node = pickle.loads(zlib.decompress(base64.b64decode(text)))
+    return node

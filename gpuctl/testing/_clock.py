@@ -1,0 +1,110 @@
+"""A node's time, and the lock under which everything on it happens."""
+
+import heapq
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+
+SECOND = 1_000_000
+"""Times inside the simulator are whole microseconds, so that ticks fall where they should."""
+
+
+class _Guard:
+    """One lock for all nodes, so that none is part of a node that gets copied to a child."""
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.lock = threading.Condition(threading.RLock())
+
+
+guard = _Guard()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=guard.renew)
+
+
+def microseconds(seconds: float, what: str) -> int:
+    """Return a duration in the simulator's unit, or raise if it is not one."""
+    if isinstance(seconds, bool) or not isinstance(seconds, (int, float)):
+        raise TypeError(f"{what} must be a number of seconds, not {seconds!r}")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{what} must be finite and not negative, not {seconds!r}")
+    return round(seconds * SECOND)
+
+
+class Clock:
+    """Time on a node. It stands still until it is advanced, unless it follows real time."""
+
+    def __init__(self) -> None:
+        self._us = 0
+        self._epoch_us = int(time.time()) * SECOND
+        self._real_origin_us: int | None = None
+        self._due: list[tuple[int, int, Callable[[], object]]] = []
+        self._scheduled = 0
+
+    @property
+    def now(self) -> float:
+        """Seconds since the node was made."""
+        with self._present():
+            return self._us / SECOND
+
+    def advance(self, seconds: float) -> None:
+        """Move on at once. Whatever was scheduled in between happens, each at its own time."""
+        step = microseconds(seconds, "seconds")
+        with self._present():
+            if self._real_origin_us is not None:
+                self._real_origin_us -= step
+            self._run_until(self._us + step)
+
+    def follow_real_time(self) -> None:
+        """Run by itself from now on, as it does for the command line and for child processes."""
+        with guard.lock:
+            self._real_origin_us = time.monotonic_ns() // 1000 - self._us
+            self._epoch_us = time.time_ns() // 1000 - self._us
+
+    def _present(self) -> threading.Condition:
+        """Catch up with real time, and return the lock to hold while looking at the node."""
+        if self._real_origin_us is not None:
+            with guard.lock:
+                self._run_until(max(self._us, time.monotonic_ns() // 1000 - self._real_origin_us))
+        return guard.lock
+
+    def _schedule(self, after: float, action: Callable[[], object]) -> None:
+        """Do `action` in `after` seconds, or now for 0. It must pickle, to reach a child."""
+        delay = microseconds(after, "after")
+        with self._present():
+            if not delay:
+                action()
+                return
+            self._scheduled += 1
+            heapq.heappush(self._due, (self._us + delay, self._scheduled, action))
+            guard.lock.notify_all()
+
+    def _run_until(self, end_us: int) -> None:
+        # An action that looks at the clock must not start the ones after it.
+        origin, self._real_origin_us = self._real_origin_us, None
+        try:
+            while self._due and self._due[0][0] <= end_us:
+                self._us, _, action = heapq.heappop(self._due)
+                action()
+        finally:
+            self._real_origin_us = origin
+        self._us = end_us
+
+    def _wait(self, seconds: float, done: Callable[[], object], *, skip: bool) -> None:
+        """Wait until `done()` or for `seconds`. With `skip`, a still clock jumps there instead."""
+        with self._present():
+            if skip and self._real_origin_us is None:
+                end_us = self._us + round(seconds * SECOND)
+                while not done() and self._us < end_us:
+                    self._run_until(min(end_us, self._due[0][0]) if self._due else end_us)
+                return
+            deadline = time.monotonic() + seconds
+            while not done() and (left := deadline - time.monotonic()) > 0:
+                if self._due and self._real_origin_us is not None:
+                    left = min(left, (self._due[0][0] - self._us) / SECOND)
+                guard.lock.wait(left)
+                self._present()

@@ -1,0 +1,152 @@
+"""Reading and writing node files, and the presets, which are node files too."""
+
+import dataclasses
+import functools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gpuctl._support import suggest
+from gpuctl.testing._schema import (
+    NodeFileError,
+    brief,
+    fail,
+    hints,
+    keyed,
+    read_object,
+    write,
+)
+from gpuctl.testing._spec import GpuSpec, NodeSpec
+
+FORMAT = 1
+MOST_BYTES = 16 * 2**20
+MOST_GPUS = 1024
+
+_PRESETS = Path(__file__).with_name("_presets")
+
+
+@functools.cache
+def _preset_names(kind: str) -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in (_PRESETS / kind).glob("*.json")))
+
+
+def presets() -> list[str]:
+    """Return the names of the GPUs, and then of the whole machines, that come with gpuctl."""
+    return [*_preset_names("gpus"), *_preset_names("nodes")]
+
+
+def is_node_preset(name: object) -> bool:
+    """Whether `name` is a whole machine's."""
+    return isinstance(name, str) and name.lower() in _preset_names("nodes")
+
+
+@functools.cache
+def node_preset(name: str) -> NodeSpec:
+    """Return the machine of a name that `is_node_preset`."""
+    return load(_PRESETS / "nodes" / f"{name.lower()}.json")
+
+
+def gpu_preset(name: object, index: int, place: str = "") -> GpuSpec:
+    """Return a preset GPU, with a serial number of its own for each index."""
+    if not isinstance(name, str) or name.lower() not in _preset_names("gpus"):
+        hint = suggest(str(name)[:80], presets()) or f" They are {', '.join(presets())}."
+        raise fail(place, f"{brief(name)} is not a GPU preset.{hint}")
+    spec = _gpu_preset(name.lower())
+    return dataclasses.replace(spec, serial=spec.serial and str(int(spec.serial) + index))
+
+
+@functools.cache
+def _gpu_preset(name: str) -> GpuSpec:
+    document = json.loads((_PRESETS / "gpus" / f"{name}.json").read_bytes())
+    spec: GpuSpec = read_object(GpuSpec, document, name)
+    return spec
+
+
+def load(path: str | os.PathLike[str]) -> NodeSpec:
+    """Return the node that a file describes. Errors do not name the file; the caller adds that."""
+    with open(path, "rb") as file:
+        raw = file.read(MOST_BYTES + 1)
+    if len(raw) > MOST_BYTES:
+        raise NodeFileError(f"a node file has at most {MOST_BYTES // 2**20} MiB")
+    return from_document(_parse(raw))
+
+
+def _parse(raw: bytes) -> Any:
+    try:
+        text = raw.decode(json.detect_encoding(raw))  # PowerShell's `>` writes UTF-16.
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise NodeFileError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    # Lower the case of true, false and null, stepping over strings.
+    text = re.sub(
+        r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|\b(true|false|null)\b',
+        lambda found: found[0].lower() if found[1] else found[0],
+        text,
+        flags=re.I,
+    )
+    try:
+        return json.loads(text, object_pairs_hook=_object)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise fail(place, f"this is not JSON: {error.msg}") from None
+    except RecursionError:
+        raise NodeFileError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise NodeFileError(str(error).partition(";")[0]) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keep a repeated key, in another case, so that the schema can name its place."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and key.swapcase() in found:
+            raise ValueError(f"the key {brief(key)} is given twice")
+        found[key.swapcase() if key in found else key] = value
+    return found
+
+
+def from_document(document: Any) -> NodeSpec:
+    """Return the node that parsed JSON describes."""
+    _check_format(document)
+    given = keyed(document, "", ["format", *hints(NodeSpec)])
+    del given["format"]
+    gpus = given.get("gpus", [])
+    if isinstance(gpus, list):
+        if len(gpus) > MOST_GPUS:
+            raise fail("gpus", f"a node has at most {MOST_GPUS} GPUs, not {len(gpus)}")
+        given["gpus"] = [_gpu(entry, index) for index, entry in enumerate(gpus)]
+    spec: NodeSpec = read_object(NodeSpec, given, "")
+    return spec
+
+
+def _check_format(document: Any) -> None:
+    """This comes first, because a newer format explains any other complaint."""
+    if not isinstance(document, dict):
+        raise NodeFileError(f"a node file is a JSON object, not {brief(document)}")
+    version = next((value for key, value in document.items() if key.lower() == "format"), None)
+    if type(version) is int and version > FORMAT:
+        raise fail("format", f"{brief(version)} needs a newer gpuctl; this one reads {FORMAT}")
+    if type(version) is not int or version != FORMAT:
+        raise fail("format", f'a node file starts with "format": {FORMAT}; got {brief(version)}')
+
+
+def _gpu(entry: Any, index: int) -> GpuSpec:
+    place = f"gpus[{index}]"
+    given = keyed(entry, place, ["preset", *hints(GpuSpec)])
+    base = gpu_preset(given.pop("preset"), index, f"{place}.preset") if "preset" in given else None
+    spec: GpuSpec = read_object(GpuSpec, given, place, base)
+    return dataclasses.replace(spec, nvml=base.nvml | spec.nvml) if base else spec
+
+
+def to_json(spec: NodeSpec) -> str:
+    """Return a file that describes the node in full, without relying on presets."""
+    # These have their defaults written too, so that a file never depends on them.
+    always = {
+        "version": spec.driver.version,
+        "cuda_version": "{}.{}".format(*spec.driver.cuda_version),
+    }
+    document = {"format": FORMAT, "driver": {}, **write(NodeSpec, spec)}
+    document["driver"] = always | document["driver"]
+    return json.dumps(document, indent=2)

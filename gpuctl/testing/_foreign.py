@@ -1,0 +1,138 @@
+"""Showing the simulation to other people's code that reaches NVML through ctypes."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from gpuctl.errors import LibraryNotFoundError
+from gpuctl.ffi import function_pointer
+from gpuctl.nvml._library import SONAME
+from gpuctl.testing._nvml import entry_points
+
+# What nvidia-ml-py and its vendored copies call their state.
+_LIBRARY, _CACHE, _COUNT = "nvmlLib", "_nvmlGetFunctionPointer_cache", "_nvmlLib_refcount"
+
+_functions: dict[tuple[ctypes.CDLL, str], Any] = {}
+
+
+def _is_nvml(name: object) -> bool:
+    if not isinstance(name, (str, bytes, os.PathLike)):
+        return False
+    file = os.path.basename(os.fsdecode(name)).lower()
+    return file.startswith("libnvidia-ml.so") or file == "nvml.dll"
+
+
+def _new_function(library: ctypes.CDLL, symbol: str) -> Any:
+    try:
+        address = entry_points.SOURCE.address(symbol)
+    except LibraryNotFoundError:
+        address = None
+    if address is None:
+        raise AttributeError(f"{SONAME}: undefined symbol: {symbol}")
+    function = function_pointer(symbol, address)
+    # Code that opened the real library earlier may have described its functions.
+    if (real := vars(library).get(symbol)) is not None:
+        for name in ("restype", "argtypes", "errcheck"):
+            if name == "restype" or getattr(real, name, None) is not None:
+                setattr(function, name, getattr(real, name))
+    return function
+
+
+class _OpenedInSimulation(ctypes.CDLL):
+    """NVML, opened during a simulation. Outside one it answers "Driver Not Loaded"."""
+
+    def __init__(self, name: str = SONAME) -> None:
+        self._name = name
+        self._handle = 0
+
+    def __getitem__(self, symbol: str) -> Any:
+        return _new_function(self, symbol)
+
+
+@contextlib.contextmanager
+def _ctypes_patched() -> Iterator[None]:
+    """Patch the class itself, because modules have bound the name `CDLL` long ago."""
+    cdll: Any = ctypes.CDLL
+    open_, get_item, get_attribute = cdll.__init__, cdll.__getitem__, cdll.__getattribute__
+
+    def __init__(self: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+        if not _is_nvml(name):
+            return open_(self, name, *args, **kwargs)  # type: ignore[no-any-return]
+        if not entry_points.SOURCE.installed:
+            raise OSError(f"{name}: cannot open shared object file: No such file or directory")
+        self.__class__ = _OpenedInSimulation
+        return _OpenedInSimulation.__init__(self, name)
+
+    def __getitem__(self: Any, name: Any) -> Any:
+        return _new_function(self, name) if _is_nvml(self._name) else get_item(self, name)
+
+    def __getattribute__(self: Any, name: str) -> Any:
+        # This also hides the real functions that a library opened earlier has cached.
+        if not name.startswith("nvml") or not _is_nvml(self._name):
+            return get_attribute(self, name)
+        if (self, name) not in _functions:
+            _functions[self, name] = _new_function(self, name)
+        return _functions[self, name]
+
+    patches = {f.__name__: f for f in (__init__, __getitem__, __getattribute__)}
+    originals = {name: vars(cdll).get(name) for name in patches}
+    for name, patch in patches.items():
+        setattr(cdll, name, patch)
+    try:
+        yield
+    finally:
+        for name, original in originals.items():
+            if original is None:
+                delattr(cdll, name)
+            else:
+                setattr(cdll, name, original)
+
+
+def _copies() -> list[dict[str, Any]]:
+    """Return the globals of every loaded copy of nvidia-ml-py."""
+    # Asking a lazily loaded module for anything in the usual way would load it.
+    namespaces = (
+        object.__getattribute__(module, "__dict__")
+        for module in list(sys.modules.values())
+        if issubclass(type(module), types.ModuleType)
+    )
+    return list({id(n): n for n in namespaces if _CACHE in n and _LIBRARY in n}.values())
+
+
+def forget_functions() -> None:
+    """Make everyone look their functions up again."""
+    _functions.clear()
+    for copy in _copies():
+        copy[_CACHE].clear()
+        if not entry_points.SOURCE.installed:
+            copy[_LIBRARY] = None
+
+
+@contextlib.contextmanager
+def redirected(*, load: bool) -> Iterator[int]:
+    """Send ctypes to the simulation, and yield how many initialisations others already hold.
+
+    Args:
+        load: Give a library to the copies of nvidia-ml-py that have none yet.
+    """
+    saved = {id(c): (c[_LIBRARY], dict(c[_CACHE]), c.get(_COUNT, 0)) for c in _copies()}
+    with _ctypes_patched():
+        try:
+            for copy in _copies():
+                if load or copy[_LIBRARY] is not None:
+                    copy[_LIBRARY] = _OpenedInSimulation()
+            forget_functions()
+            yield sum(count for _, _, count in saved.values())
+        finally:
+            _functions.clear()
+            for copy in _copies():  # Those imported in the meantime go back to unused.
+                library, cache, count = saved.get(id(copy), (None, {}, 0))
+                copy[_CACHE].clear()
+                copy[_CACHE].update(cache)
+                copy[_LIBRARY] = library
+                if _COUNT in copy:
+                    copy[_COUNT] = count

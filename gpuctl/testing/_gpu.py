@@ -1,0 +1,248 @@
+"""One simulated GPU, and what a test can do to it."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from gpuctl._support import parse_bytes
+from gpuctl.hardware import ThrottleReason
+from gpuctl.hardware._catalogue import checked_fields
+from gpuctl.testing._mig import GpuInstance, MigDevice, arrange
+from gpuctl.testing._physics import State, settle
+from gpuctl.testing._readings import reading
+from gpuctl.testing._schema import hints, keyed, read, read_keys, read_object
+from gpuctl.testing._sensors import History
+from gpuctl.testing._spec import EccCounts, GpuSpec, MigDeviceSpec, Pinned
+from gpuctl.testing._values import Count, throttle_reasons
+from gpuctl.testing._workload import Runner, Workload
+
+if TYPE_CHECKING:
+    from gpuctl.testing._node import Node
+
+_XID_DOUBLE_BIT_ERROR = 48
+_XID_OFF_THE_BUS = 79
+# These have methods of their own.
+_NOT_SETTABLE = ("processes", "mig_devices", "mig_mode", "readings", "lost")
+_SETTABLE = [
+    *hints(Pinned),
+    "memory_free_bytes",
+    *(key for key in hints(GpuSpec) if key not in _NOT_SETTABLE),
+]
+
+
+class Gpu(Runner):
+    """A GPU of a `Node`. Methods that take `after` act that many seconds later on its clock.
+
+    Attributes:
+        index: Its place in the node.
+        locked_graphics_mhz: The (lowest, highest) that a client has locked the clock to, or None.
+        locked_memory_mhz: The same for the memory clock.
+    """
+
+    def __init__(self, node: "Node", index: int, spec: GpuSpec) -> None:
+        self.index = index
+        self.locked_graphics_mhz: tuple[int, int] | None = None
+        self.locked_memory_mhz: tuple[int, int] | None = None
+        self._gpu = self
+        self._node = node
+        self._clock = node.clock
+        self._spec: GpuSpec = dataclasses.replace(spec, processes=(), mig_devices=(), readings={})
+        self._workloads: list[Workload] = []
+        self._instances: list[GpuInstance] = []
+        self._throttled = ThrottleReason.NONE
+        self._pinned: dict[str, Any] = {}
+        self._held: dict[str, Any] = {}
+        self._start_in_balance()
+        if spec.processes or spec.mig_devices or spec.readings:
+            self._restore(spec)
+
+    def _start_in_balance(self) -> None:
+        """Act as if the present load had always been there."""
+        self._state: State = settle(self)
+        self._history = History(self._state.load)
+        self._counted_j = self._history.counter(0)
+
+    def _restore(self, spec: GpuSpec) -> None:
+        if spec.mig_devices:
+            self._partition(spec.mig_devices)
+        processes = [spec.processes, *(device.processes for device in spec.mig_devices)]
+        for runner, specs in zip([self, *self.mig_devices], processes, strict=True):
+            for process in specs:
+                Workload(runner, process)._start()
+        self._held = dict(spec.readings)
+        self._start_in_balance()
+
+    @property
+    def name(self) -> str:
+        """The product's name."""
+        return self._spec.name
+
+    @property
+    def uuid(self) -> str:
+        """Its UUID, which is the same in every run."""
+        return str(self._spec.uuid)
+
+    @property
+    def pci_address(self) -> str:
+        """Its PCI address, as sysfs spells it."""
+        return str(self._spec.pci_address)
+
+    @property
+    def lost(self) -> bool:
+        """Whether it has fallen off the bus."""
+        with self._clock._present():
+            return self._spec.lost
+
+    @property
+    def workloads(self) -> list[Workload]:
+        """What is running on it, MIG devices included."""
+        with self._clock._present():
+            return list(self._workloads)
+
+    @property
+    def mig_devices(self) -> list[MigDevice]:
+        """Its MIG devices, in the order in which they were made."""
+        return [device for instance in self._instances for device in instance.devices]
+
+    def read(self, field: str) -> Any:
+        """Return what a field of `gpuctl.fields()` should read now; None if it is unsupported."""
+        checked_fields([field])
+        with self._clock._present():
+            return reading(self, field)
+
+    def set(self, *, after: float = 0, **values: Any) -> None:
+        """Pin fields of `gpuctl.fields()` until `unset`, or change keys of a node file.
+
+        None makes a reading "not supported". `energy_j` sets the counter, which then runs on.
+
+        Raises:
+            ValueError: A name or a value is wrong; nothing has changed.
+        """
+        given = keyed(values, "", _SETTABLE)
+        if "memory_free_bytes" in given:
+            usable = (self._spec.memory_total_bytes or 0) - self._spec.memory_reserved_bytes
+            free = parse_bytes(given.pop("memory_free_bytes"))
+            if free > usable:
+                raise ValueError(f"memory_free_bytes: {self!r} has only {usable} bytes")
+            given["memory_used_bytes"] = usable - free
+        pins = read_keys(Pinned, {k: given.pop(k) for k in hints(Pinned) if k in given}, "")
+        spec = read_object(GpuSpec, given, "", self._spec)
+        keys = {key: getattr(spec, key) for key in given}
+        self._clock._schedule(after, partial(self._set, pins, keys))
+
+    def unset(self, *fields: str) -> None:
+        """Let pinned fields follow the workload again: those named, or all."""
+        with self._clock._present():
+            for name in checked_fields(fields) or list(self._pinned):
+                self._pinned.pop(name, None)
+            self._changed()
+
+    def partition(self, *profiles: str) -> list[MigDevice]:
+        """Turn MIG on, with one device for each profile, such as "3g.40gb" or "1c.3g.40gb".
+
+        Raises:
+            ValueError: The GPU is in use, or its profile table does not allow these.
+        """
+        wanted = [read_object(MigDeviceSpec, {"profile": name}, "") for name in profiles]
+        with self._clock._present():
+            self._partition(wanted)
+            return self.mig_devices
+
+    def fall_off_bus(self, *, after: float = 0) -> None:
+        """Deliver Xid 79, end its workloads, and fail its calls with "GPU is lost"."""
+        self._clock._schedule(after, self._fall_off_bus)
+
+    def recover(self, *, after: float = 0) -> None:
+        """Come back after `fall_off_bus`, as after a reset."""
+        self._clock._schedule(after, partial(self._update, lost=False))
+
+    def raise_xid(self, xid: int, *, after: float = 0) -> None:
+        """Deliver an Xid to whoever is waiting for events."""
+        self._clock._schedule(after, partial(self._emit, "xid", read(int, xid, "xid")))
+
+    def ecc_errors(self, *, corrected: int = 0, uncorrected: int = 0, after: float = 0) -> None:
+        """Add memory errors, with their events. An uncorrected one also delivers Xid 48."""
+        if not self._spec.ecc_mode:
+            raise ValueError(f"{self.name} does not have ECC turned on")
+        counts = read(Count, corrected, "corrected"), read(Count, uncorrected, "uncorrected")
+        self._clock._schedule(after, partial(self._add_ecc_errors, *counts))
+
+    def throttle(self, *reasons: ThrottleReason | str, after: float = 0) -> None:
+        """Report these reasons, such as "hardware_thermal", and slow down. With none, stop."""
+        self._clock._schedule(after, partial(self._throttle, throttle_reasons(reasons)))
+
+    def __repr__(self) -> str:
+        return f"<Gpu {self.index}: {self.name!r}>"
+
+    # The rest runs under the lock.
+
+    def _changed(self) -> None:
+        """Let everything follow from a change. Readings from a file hold only until the first."""
+        self._held = {}
+        before, self._state = self._state, settle(self)
+        self._history.change(self._clock._us, self._state.load)
+        if before.clocks != self._state.clocks:
+            self._emit("clock")
+        if before.pstate != self._state.pstate:
+            self._emit("pstate")
+
+    def _update(self, **keys: Any) -> None:
+        self._spec = dataclasses.replace(self._spec, **keys)
+        self._changed()
+
+    def _emit(self, kind: str, data: int = 0) -> None:
+        for view in self._node._views:
+            view.on_event(self, kind, data)
+
+    def _set(self, pins: dict[str, Any], keys: dict[str, Any]) -> None:
+        self._pinned |= pins
+        if "energy_j" in keys:
+            self._counted_j = self._history.counter(self._clock._us)
+        if "nvml" in keys:
+            keys = keys | {"nvml": self._spec.nvml | keys["nvml"]}
+        self._update(**keys)
+
+    def _partition(self, wanted: Sequence[MigDeviceSpec]) -> None:
+        if self._workloads:
+            raise ValueError(f"{self!r} cannot be partitioned while it has workloads")
+        self._instances = arrange(self, wanted)
+        self._update(mig_mode=True, pending_mig_mode=None)
+
+    def _fall_off_bus(self) -> None:
+        if not self._spec.lost:
+            self._spec = dataclasses.replace(self._spec, lost=True)
+            self._emit("xid", _XID_OFF_THE_BUS)
+            self._workloads.clear()
+            self._changed()
+
+    def _add_ecc_errors(self, corrected: int, uncorrected: int) -> None:
+        added = (corrected, uncorrected) * 2
+        before = dataclasses.astuple(self._spec.ecc_errors)
+        self._update(ecc_errors=EccCounts(*(a + b for a, b in zip(before, added, strict=True))))
+        if corrected:
+            self._emit("ecc_corrected")
+        if uncorrected:
+            self._emit("ecc_uncorrected")
+            self._emit("xid", _XID_DOUBLE_BIT_ERROR)
+
+    def _throttle(self, reasons: ThrottleReason) -> None:
+        self._throttled = reasons
+        self._changed()
+
+    def _free_bytes(self) -> int | None:
+        free: int | None = reading(self, "memory_free_bytes")
+        return free
+
+    def _check_usable(self) -> None:
+        if self._spec.mig_mode:
+            raise ValueError(f"{self!r} has MIG on; run on one of its mig_devices")
+
+    def _describe(self) -> GpuSpec:
+        return dataclasses.replace(
+            self._spec,
+            energy_j=reading(self, "energy_j"),
+            processes=self._process_specs(),
+            mig_devices=tuple(device._describe() for device in self.mig_devices),
+            readings=self._held | self._pinned,
+        )

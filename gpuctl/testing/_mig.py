@@ -1,0 +1,164 @@
+"""MIG: a GPU cut into GPU instances, and those into compute instances."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from gpuctl._support import suggest
+from gpuctl.testing._identity import made_up_uuid
+from gpuctl.testing._spec import MigDeviceSpec, MigProfileSpec
+from gpuctl.testing._workload import Runner, Workload
+
+if TYPE_CHECKING:
+    from gpuctl.testing._gpu import Gpu
+
+MIB = 2**20
+COMPUTE_SLICES = (1, 2, 3, 4, 7)
+
+
+class GpuInstance:
+    """A share of a GPU's memory and engines, at a place among its eight memory slices."""
+
+    def __init__(self, gpu: "Gpu", profile: MigProfileSpec, start: int) -> None:
+        self._gpu = gpu
+        self.profile = profile
+        self.start = start
+        self.devices: list[MigDevice] = []
+        # Drivers number the places as a binary tree: the whole, two halves, four quarters...
+        self.id = (8 + start) // profile.size - 1
+
+    def room_for(self, slices: int) -> list[int]:
+        """Return the free places for a compute instance."""
+        taken = {n for d in self.devices for n in range(d._start, d._start + d._slices)}
+        return [
+            start
+            for start in range(0, self.profile.slices - slices + 1, slices)
+            if taken.isdisjoint(range(start, start + slices))
+        ]
+
+    def add(self, slices: int, start: int, uuid: str | None = None) -> "MigDevice":
+        """Create a compute instance."""
+        device = MigDevice(self, slices, start, uuid)
+        self.devices.append(device)
+        return device
+
+    def used_bytes(self) -> int:
+        """Return the memory in use, which its compute instances share."""
+        return sum(w._spec.memory_bytes or 0 for d in self.devices for w in d.workloads)
+
+
+class MigDevice(Runner):
+    """One slice of a simulated GPU, from `Gpu.partition()`.
+
+    Attributes:
+        profile: Its size, such as "3g.40gb" or "1c.3g.40gb".
+        gpu_instance_id: The id of its GPU instance.
+        compute_instance_id: Its id within that.
+    """
+
+    def __init__(self, instance: GpuInstance, slices: int, start: int, uuid: str | None) -> None:
+        self._gpu = instance._gpu
+        self._instance = instance
+        self._slices = slices
+        self._start = start
+        whole = instance.profile
+        self.profile = whole.name if slices == whole.slices else f"{slices}c.{whole.name}"
+        self.gpu_instance_id = instance.id
+        self.compute_instance_id: int = min(
+            set(range(9)) - {d.compute_instance_id for d in instance.devices}
+        )
+        self._uuid = uuid or made_up_uuid("MIG", self._gpu.uuid, instance.id, start, self.profile)
+
+    @property
+    def uuid(self) -> str:
+        """Its identifier, in the form that the node's driver uses."""
+        if self._gpu._node.driver._older_than("470.42.01"):
+            return f"MIG-{self._gpu.uuid}/{self.gpu_instance_id}/{self.compute_instance_id}"
+        return self._uuid
+
+    @property
+    def name(self) -> str:
+        """The product's name, with the profile."""
+        return f"{self._gpu.name} MIG {self.profile}"
+
+    @property
+    def workloads(self) -> list[Workload]:
+        """What is running on it."""
+        return [workload for workload in self._gpu.workloads if workload._runner is self]
+
+    def __repr__(self) -> str:
+        return f"<MigDevice {self.profile} of GPU {self._gpu.index}>"
+
+    def _free_bytes(self) -> int:
+        return self._instance.profile.memory_mib * MIB - self._instance.used_bytes()
+
+    def _check_usable(self) -> None:
+        if self not in self._gpu.mig_devices:
+            raise ValueError(f"{self!r} has been destroyed")
+
+    def _describe(self) -> MigDeviceSpec:
+        return MigDeviceSpec(self.profile, self.gpu_instance_id, self._uuid, self._process_specs())
+
+
+def free_starts(instances: Sequence[GpuInstance], profile: MigProfileSpec) -> list[int]:
+    """Return the places where one more instance of `profile` fits."""
+    if sum(instance.profile == profile for instance in instances) >= profile.count:
+        return []
+    taken = {n for i in instances for n in range(i.start, i.start + i.profile.size)}
+    return [s for s in profile.starts if taken.isdisjoint(range(s, s + profile.size))]
+
+
+def arrange(gpu: "Gpu", wanted: Sequence[MigDeviceSpec]) -> list[GpuInstance]:
+    """Return instances that hold the wanted devices, or raise if the profile table forbids them."""
+    groups = _by_instance(gpu, wanted)
+    placed = next(_placements(gpu, groups, []), None)
+    if placed is None:
+        names = ", ".join(device.profile for device in wanted)
+        raise ValueError(f"{names} do not fit together on {gpu.name}")
+    for instance, (_, members) in zip(placed, groups, strict=True):
+        for slices, device in members:
+            if not instance.room_for(slices):
+                raise ValueError(f"{device.profile} has no aligned place left; list it earlier")
+            instance.add(slices, instance.room_for(slices)[0], device.uuid)
+    return placed
+
+
+_Group = tuple[MigProfileSpec, list[tuple[int, MigDeviceSpec]]]
+
+
+def _by_instance(gpu: "Gpu", wanted: Sequence[MigDeviceSpec]) -> list[_Group]:
+    """Neighbours such as 1c.3g.40gb and 2c.3g.40gb share a GPU instance while it has room."""
+    profiles = {profile.name: profile for profile in gpu._spec.mig_profiles}
+    if not profiles:
+        raise ValueError(f"{gpu.name} has no MIG")
+    groups: list[_Group] = []
+    for device in wanted:
+        name = device.profile
+        share = int(name[0]) if name[1] == "c" else None
+        profile = profiles.get(name if share is None else name[3:])
+        if profile is None or (share is not None and share not in COMPUTE_SLICES[: profile.slices]):
+            hint = suggest(name, profiles) or f" It has {', '.join(profiles)}."
+            raise ValueError(f"{gpu.name} has no MIG profile {name!r}.{hint}")
+        slices = share or profile.slices
+        last, members = groups[-1] if groups else (None, [])
+        if (
+            last == profile
+            and members[0][1].gpu_instance == device.gpu_instance
+            and sum(size for size, _ in members) + slices <= profile.slices
+        ):
+            members.append((slices, device))
+        else:
+            groups.append((profile, [(slices, device)]))
+    return groups
+
+
+def _placements(
+    gpu: "Gpu", groups: Sequence[_Group], placed: list[GpuInstance]
+) -> Iterator[list[GpuInstance]]:
+    if len(placed) == len(groups):
+        yield placed
+        return
+    profile, members = groups[len(placed)]
+    wanted_id = members[0][1].gpu_instance
+    options = [GpuInstance(gpu, profile, start) for start in free_starts(placed, profile)]
+    for instance in sorted(options, key=lambda option: option.id != wanted_id):
+        yield from _placements(gpu, groups, [*placed, instance])

@@ -1,0 +1,157 @@
+"""A real libnvidia-ml.so.1 for other programs, built on first use."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuctl.errors import GpuError
+from gpuctl.ffi import Prototype, integer_range
+from gpuctl.nvml._library import SONAME
+from gpuctl.nvml._library import nvml as library
+from gpuctl.testing import _child
+
+if TYPE_CHECKING:
+    from gpuctl.testing._node import Node
+
+# Runs in the child, in any version of Python, and leaves its sys.path and __main__ alone.
+_BOOTSTRAP = """
+import sys
+try:
+    if sys.version_info < (3, 10):
+        raise RuntimeError("it needs Python 3.10 or later, and this is " + sys.version.split()[0])
+    import importlib, importlib.machinery
+    class Finder:
+        def find_spec(self, name, path=None, target=None):
+            if name == "gpuctl":
+                return importlib.machinery.PathFinder.find_spec(name, [%a])
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
+    try:
+        importlib.import_module("gpuctl.testing._child").serve(slot)
+    finally:
+        sys.meta_path.remove(finder)
+except Exception as error:
+    sys.stderr.write("gpuctl: the simulated NVML cannot start: %%s\\n" %% (error,))
+"""
+
+
+class SimulatorBuildError(GpuError):
+    """The simulated library for other programs cannot be built on this machine."""
+
+
+def environment(node: "Node", base: Mapping[str, str]) -> dict[str, str]:
+    """Return `base` with what a child needs to load the library and find the node."""
+    path = _built()
+    folders = [str(path.parent), *filter(None, [base.get("LD_LIBRARY_PATH")])]
+    return _child.with_node(base, node) | {
+        "LD_LIBRARY_PATH": os.pathsep.join(folders),
+        library.variable: str(path),
+    }
+
+
+def _built() -> Path:
+    if sys.platform != "linux":
+        raise SimulatorBuildError("Other programs can see a simulated node only on Linux.")
+    source = _source()
+    try:
+        folder = _private(_private(_cache()) / hashlib.sha256(source.encode()).hexdigest()[:16])
+        if not (folder / SONAME).exists():
+            _compile(source, folder)
+    except OSError as error:
+        message = f"The simulated NVML cannot be built: {error}. XDG_CACHE_HOME chooses the folder."
+        raise SimulatorBuildError(message) from error
+    return folder / SONAME
+
+
+def _cache() -> Path:
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    folder = Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"), "gpuctl")
+    if {":", ";"} & set(str(folder)):
+        raise OSError(f"LD_LIBRARY_PATH cannot name {folder}, because of its ':' or ';'")
+    return folder
+
+
+def _private(folder: Path) -> Path:
+    """Create a folder, and refuse one in which somebody else could plant a library."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise OSError(f"{folder} must be yours, and writable by nobody else (chmod 700)")
+    return folder
+
+
+def _compile(source: str, folder: Path) -> None:
+    found = next(filter(shutil.which, ("cc", "gcc", "clang")), "")
+    compiler = shlex.split(os.environ.get("CC") or found)
+    if not compiler or not shutil.which(compiler[0]):
+        raise SimulatorBuildError(
+            "Showing a simulated node to other programs needs a C compiler, once. Install gcc or "
+            "clang, or set CC. simulate() needs none."
+        )
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        output = Path(scratch, SONAME)
+        # nodelete: callbacks into Python must outlive a program's dlclose.
+        flags = ["-shared", "-fPIC", f"-Wl,-soname,{SONAME}", "-Wl,-z,nodelete", "-pthread"]
+        command = [*compiler, *flags, "-x", "c", "-", "-o", str(output), "-ldl"]
+        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SimulatorBuildError(f"{compiler[0]} failed to build it:\n{done.stderr.strip()}")
+        output.chmod(0o700)
+        for_linkers = Path(scratch, "libnvidia-ml.so")
+        for_linkers.symlink_to(SONAME)
+        for file in (for_linkers, output):  # Renaming is atomic, so builds can race.
+            file.replace(folder / file.name)
+
+
+@functools.cache
+def _source() -> str:
+    strings = {
+        "LIBPYTHON": _libpython(),
+        "PYTHON_LANDMARK": os.__file__,
+        "BOOTSTRAP": ascii(_BOOTSTRAP % str(Path(__file__).parents[2])),
+    }
+    lines = [f'#define {name} "{_escaped(os.fsencode(text))}"' for name, text in strings.items()]
+    home = "".join(f"\\x{ord(character):x}" for character in sys.base_prefix)
+    lines += [f'#define PYTHON_HOME L"{home}"', Path(__file__).with_suffix(".c").read_text()]
+    lines += [_forward(name, found[0]) for name, found in sorted(library.prototypes().items())]
+    return "\n".join(lines)
+
+
+def _escaped(text: bytes) -> str:
+    return "".join(f"\\{byte:03o}" for byte in text)
+
+
+def _libpython() -> str:
+    """Return this interpreter's shared library, or "" if it was installed without one."""
+    names = (
+        sysconfig.get_config_var("INSTSONAME"),
+        f"libpython{sysconfig.get_python_version()}.so",
+    )
+    folders = (sysconfig.get_config_var("LIBDIR"), os.path.join(sys.base_prefix, "lib"))
+    paths = (os.path.join(f, n) for f in folders for n in names if f and n and ".so" in n)
+    return next(filter(os.path.exists, paths), "")
+
+
+def _forward(symbol: str, prototype: Prototype) -> str:
+    types = [
+        f"uint{8 * max(ctypes.sizeof(ctype), 4)}_t" if integer_range(ctype) else "void *"
+        for ctype in prototype.argtypes
+    ]
+    parameters = ", ".join(f"{ctype} a{n}" for n, ctype in enumerate(types)) or "void"
+    arguments = ", ".join(f"a{n}" for n in range(len(types)))
+    result, otherwise = {
+        "nvmlErrorString": ("const char *", '"The simulated NVML is not running"'),
+        "nvmlShutdown": ("int", "0"),
+    }.get(symbol, ("int", "DRIVER_NOT_LOADED"))
+    return f"FORWARD({result}, {symbol}, {otherwise}, ({parameters}), ({arguments}))"

@@ -1,0 +1,1 @@
+"""NVML as a view of a node, served through C function pointers."""

@@ -1,0 +1,216 @@
+"""Readings: by getter, by field id, and from the driver's buffers of samples."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gpuctl import nvml
+from gpuctl.testing._gpu import Gpu
+from gpuctl.testing._mig import MIB, MigDevice
+from gpuctl.testing._nvml import outputs, recorded
+from gpuctl.testing._nvml.registry import serves, supported, valid
+from gpuctl.testing._readings import averages_power, reading
+from gpuctl.testing._sensors import POWER_SAMPLE, UTILIZATION_TICK, tick
+
+if TYPE_CHECKING:
+    from gpuctl.testing._nvml.library import SimulatedNvml
+
+CLOCK_DOMAINS = ("graphics", "sm", "memory", "video")
+"""In the order of NVML_CLOCK_*."""
+
+_NEWEST_FIELD = 302  # Of driver 580. It calls a higher id an invalid argument.
+_UINT, _UINT64 = nvml.NVML_VALUE_TYPE_UNSIGNED_INT, nvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+_JUNK = 0xA5A5A5A5 << 32  # Drivers leave the unused half of a value as it happens to be.
+
+
+def milli(value: float | None) -> int:
+    """Return watts or joules in NVML's unit."""
+    return round(float(supported(value)) * 1000)
+
+
+def _plain(field: str) -> Callable[[Gpu], Any]:
+    return lambda gpu: reading(gpu, field)
+
+
+def _thousandfold(field: str) -> Callable[[Gpu], int]:
+    return lambda gpu: milli(reading(gpu, field))
+
+
+for _symbol, _field in {
+    "nvmlDeviceGetFanSpeed": "fan_percent",
+    "nvmlDeviceGetPerformanceState": "pstate",
+    "nvmlDeviceGetPowerState": "pstate",
+    "nvmlDeviceGetCurrentClocksEventReasons": "throttle_reasons",
+    "nvmlDeviceGetCurrentClocksThrottleReasons": "throttle_reasons",
+    "nvmlDeviceGetCurrPcieLinkGeneration": "pcie_generation",
+    "nvmlDeviceGetCurrPcieLinkWidth": "pcie_width",
+    "nvmlDeviceGetMaxPcieLinkGeneration": "pcie_max_generation",
+    "nvmlDeviceGetMaxPcieLinkWidth": "pcie_max_width",
+}.items():
+    serves(_symbol)(_plain(_field))
+
+serves("nvmlDeviceGetTotalEnergyConsumption")(_thousandfold("energy_j"))
+
+
+@serves("nvmlDeviceGetPowerUsage")
+def _power_usage(gpu: Gpu) -> int:
+    return milli(reading(gpu, "power_average_w" if averages_power(gpu) else "power_w"))
+
+
+@serves("nvmlDeviceGetUtilizationRates", mig=True)
+def _utilization(device: Gpu | MigDevice) -> dict[str, int]:
+    return {  # With MIG on there is none, for the GPU or for a slice.
+        "gpu": supported(reading(device._gpu, "utilization_percent")),
+        "memory": supported(reading(device._gpu, "memory_utilization_percent")),
+    }
+
+
+def check_may_see_whole(gpu: Gpu) -> None:
+    """A container that was given a slice may not look at the GPU around it."""
+    if gpu._spec.mig_mode and gpu._node.host.in_container and not gpu._node.privileged:
+        raise nvml.NVMLError_NoPermission
+
+
+def _memory(device: Gpu | MigDevice) -> dict[str, int]:
+    if isinstance(device, MigDevice):
+        total, used = device._instance.profile.memory_mib * MIB, device._instance.used_bytes()
+        return {"total": total, "reserved": 0, "used": used, "free": total - used}
+    check_may_see_whole(device)
+    parts = ("total", "reserved", "used", "free")
+    return {part: supported(reading(device, f"memory_{part}_bytes")) for part in parts}
+
+
+@serves("nvmlDeviceGetMemoryInfo", mig=True)
+def _memory_v1(device: Gpu | MigDevice) -> dict[str, int]:
+    memory = _memory(device)
+    if device._gpu._node.driver._lacks("nvmlDeviceGetMemoryInfo_v2"):
+        return memory | {"total": memory["total"] - memory["reserved"]}
+    return memory | {"used": memory["used"] + memory["reserved"]}
+
+
+@serves("nvmlDeviceGetMemoryInfo_v2", mig=True)
+def _memory_v2(library: "SimulatedNvml", device: Gpu | MigDevice, memory: Any) -> None:
+    if outputs.required(memory)[0].version != nvml.nvmlMemory_v2:
+        raise nvml.NVMLError_FunctionNotFound  # Odd, but what the driver says.
+    outputs.fill(library.handles, memory[0], _memory(device))
+
+
+@serves("nvmlDeviceGetTemperature")
+def _temperature(gpu: Gpu, sensor: int) -> int:
+    valid(sensor == nvml.NVML_TEMPERATURE_GPU)
+    return int(supported(reading(gpu, "temperature_c")))
+
+
+@serves("nvmlDeviceGetTemperatureV")
+def _temperature_v(library: "SimulatedNvml", gpu: Gpu, request: Any) -> None:
+    degrees = _temperature(gpu, outputs.required(request)[0].sensorType)
+    outputs.fill(library.handles, request[0], {"temperature": degrees})
+
+
+@serves("nvmlDeviceGetTemperatureThreshold")
+def _threshold(gpu: Gpu, kind: int) -> int | None:
+    valid(kind < nvml.NVML_TEMPERATURE_THRESHOLD_COUNT)
+    slowdown = kind == nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+    return gpu._spec.slowdown_temperature_c if slowdown else None
+
+
+@serves("nvmlDeviceGetNumFans")
+def _fans(gpu: Gpu) -> int:
+    return recorded.look_up(gpu._spec.nvml, "nvmlDeviceGetNumFans") or int(
+        reading(gpu, "fan_percent") is not None
+    )
+
+
+@serves("nvmlDeviceGetFanSpeed_v2")
+def _fan(gpu: Gpu, fan: int) -> Any:
+    valid(fan < _fans(gpu))
+    return reading(gpu, "fan_percent")
+
+
+def clock_domain(domain: int) -> str:
+    """Return the name of an NVML_CLOCK_* domain."""
+    return str(supported(CLOCK_DOMAINS[domain] if domain < len(CLOCK_DOMAINS) else None))
+
+
+@serves("nvmlDeviceGetClockInfo")
+def _clock(gpu: Gpu, domain: int) -> Any:
+    return reading(gpu, f"{clock_domain(domain)}_clock_mhz")
+
+
+@serves("nvmlDeviceGetTotalEccErrors")
+def _ecc_errors(gpu: Gpu, kind: int, counter: int) -> int:
+    supported(gpu._spec.ecc_mode or None)
+    valid(kind < 2 and counter < 2)
+    name = ("", "lifetime_")[counter] + ("corrected", "uncorrected")[kind]
+    return int(getattr(gpu._spec.ecc_errors, name))
+
+
+def _setting(key: str) -> Callable[[Gpu], int]:
+    return lambda gpu: milli(getattr(gpu._spec, key))
+
+
+FIELDS: dict[str, tuple[int, Callable[[Gpu], Any]]] = {
+    "NVML_FI_DEV_ECC_CURRENT": (_UINT64, lambda gpu: gpu._spec.ecc_mode),
+    "NVML_FI_DEV_ECC_SBE_VOL_TOTAL": (_UINT64, lambda gpu: _ecc_errors(gpu, 0, 0)),
+    "NVML_FI_DEV_ECC_DBE_VOL_TOTAL": (_UINT64, lambda gpu: _ecc_errors(gpu, 1, 0)),
+    "NVML_FI_DEV_ECC_SBE_AGG_TOTAL": (_UINT64, lambda gpu: _ecc_errors(gpu, 0, 1)),
+    "NVML_FI_DEV_ECC_DBE_AGG_TOTAL": (_UINT64, lambda gpu: _ecc_errors(gpu, 1, 1)),
+    "NVML_FI_DEV_MEMORY_TEMP": (_UINT, _plain("memory_temperature_c")),
+    "NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION": (_UINT64, _thousandfold("energy_j")),
+    "NVML_FI_DEV_NVLINK_LINK_COUNT": (_UINT, lambda gpu: len(gpu._spec.nvlinks) or None),
+    "NVML_FI_DEV_POWER_AVERAGE": (_UINT, _thousandfold("power_average_w")),
+    "NVML_FI_DEV_POWER_INSTANT": (_UINT, _thousandfold("power_w")),
+    "NVML_FI_DEV_POWER_MIN_LIMIT": (_UINT, _setting("min_power_limit_w")),
+    "NVML_FI_DEV_POWER_MAX_LIMIT": (_UINT, _setting("max_power_limit_w")),
+    "NVML_FI_DEV_POWER_DEFAULT_LIMIT": (_UINT, _setting("default_power_limit_w")),
+    "NVML_FI_DEV_POWER_CURRENT_LIMIT": (_UINT, _setting("power_limit_w")),
+    "NVML_FI_DEV_ENERGY": (_UINT64, _thousandfold("energy_j")),
+    "NVML_FI_DEV_POWER_REQUESTED_LIMIT": (_UINT, _setting("power_limit_w")),
+}
+_FIELD_NAMES = {getattr(nvml, name): name for name in FIELDS}
+
+
+@serves("nvmlDeviceGetFieldValues")
+def _field_values(gpu: Gpu, count: int, values: Any) -> None:
+    valid(values and count > 0)
+    newest = nvml.NVML_FI_DEV_IS_RESETLESS_MIG_SUPPORTED  # The last before the power fields.
+    newest = newest if gpu._node.driver._older_than("530") else _NEWEST_FIELD
+    for field in values[:count]:
+        field.timestamp, field.latencyUsec = gpu._clock._epoch_us + gpu._clock._us, 0
+        try:
+            valid(0 < field.fieldId <= newest)
+            name = supported(None if field.scopeId else _FIELD_NAMES.get(field.fieldId))
+            recorded.look_up(gpu._spec.nvml, name)
+            kind, value = FIELDS[name][0], supported(FIELDS[name][1](gpu))
+        except nvml.NVMLError as error:
+            field.nvmlReturn = error.value
+        else:
+            field.nvmlReturn, field.valueType = nvml.NVML_SUCCESS, kind
+            field.value.ullVal = value | _JUNK if kind == _UINT else value
+
+
+_BUFFERS = {  # The field behind a kind of sample, its period, and how many the driver keeps.
+    nvml.NVML_TOTAL_POWER_SAMPLES: ("power_w", POWER_SAMPLE, 120),
+    nvml.NVML_GPU_UTILIZATION_SAMPLES: ("utilization_percent", UTILIZATION_TICK, 72),
+    nvml.NVML_MEMORY_UTILIZATION_SAMPLES: ("memory_utilization_percent", UTILIZATION_TICK, 72),
+}
+
+
+@serves("nvmlDeviceGetSamples")
+def _samples(gpu: Gpu, kind: int, since: int, value_type: Any, count: Any, samples: Any) -> None:
+    field, period, kept = supported(_BUFFERS.get(kind))
+    supported(reading(gpu, field))
+    outputs.required(value_type)[0] = _UINT
+    if not samples:
+        outputs.required(count)[0] = kept
+        return
+    valid(outputs.required(count)[0])
+    epoch, latest = gpu._clock._epoch_us, tick(gpu._clock._us, period)
+    times = range(latest - (kept - 2) * period, latest + 1, period)
+    found = [time for time in times if epoch + time > since][-count[0] :]
+    if not found:
+        raise nvml.NVMLError_NotFound
+    count[0] = len(found)
+    for sample, time in zip(samples[: len(found)], found, strict=True):
+        mean = gpu._history.mean(field.removesuffix("_percent"), time, period)
+        sample.timeStamp = epoch + time
+        sample.sampleValue.uiVal = milli(mean) if field == "power_w" else round(mean)

@@ -1,0 +1,141 @@
+"""The `nvml` table of a GPU: fixed answers, for calls that depend on nothing else.
+
+A key is a getter with its arguments after the handle, `nvmlDeviceGetInforomVersion(0)`, or the name
+of a field id. A value is what the getter gives, or `{"error": code}`.
+"""
+
+import ctypes
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from gpuctl import nvml
+from gpuctl._support import suggest
+from gpuctl.ffi import Prototype
+from gpuctl.nvml import _constants, _field_ids
+from gpuctl.nvml._library import nvml as library
+from gpuctl.testing._nvml import outputs
+from gpuctl.testing._nvml.handles import Handles
+from gpuctl.testing._schema import brief
+
+
+@functools.cache
+def base_name(symbol: str) -> str:
+    """Return the name that all versions of a function share."""
+    name = re.sub(r"_v\d+$", "", symbol).replace("ClocksThrottleReasons", "ClocksEventReasons")
+    return "nvmlInit" if name == "nvmlInitWithFlags" else name
+
+
+@functools.cache
+def known_symbols() -> tuple[str, ...]:
+    """Return every function of NVML."""
+    return tuple(sorted(library.prototypes()))
+
+
+def key(symbol: str, args: Sequence[object] = ()) -> str:
+    """Return the table's key for a call."""
+    return f"{symbol}({', '.join(map(str, args))})" if args else symbol
+
+
+def input_count(prototype: Prototype) -> int:
+    """Return how many arguments come before the first pointer."""
+    pointers = [issubclass(ctype, ctypes._Pointer) for ctype in prototype.argtypes]
+    return pointers.index(True) if any(pointers) else len(pointers)
+
+
+def look_up(table: dict[str, Any], symbol: str, args: Sequence[object] = ()) -> Any:
+    """Return a recorded answer or None, or raise a recorded error, which holds for all versions."""
+    answer = table.get(key(symbol.replace("ClocksThrottle", "ClocksEvent"), args))
+    for found in (answer, table.get(key(base_name(symbol), args))):
+        if isinstance(found, dict) and "error" in found:
+            raise nvml.NVMLError(found["error"])
+    return tuple(answer) if isinstance(answer, list) else answer
+
+
+def error_code(code: object) -> int:
+    """Return a return code, given as a number, a name or an exception class."""
+    if isinstance(code, type) and issubclass(code, nvml.NVMLError) and hasattr(code, "value"):
+        return code.value
+    if isinstance(code, str):
+        names = [name for name in vars(_constants) if name.startswith("NVML_ERROR_")]
+        short = [name.removeprefix("NVML_ERROR_") for name in names]
+        wanted = code.upper().removeprefix("NVML_ERROR_")
+        if wanted not in short:
+            raise ValueError(f"{brief(code)} is not an NVML error.{suggest(wanted[:80], short)}")
+        return int(getattr(nvml, f"NVML_ERROR_{wanted}"))
+    if type(code) is not int or not 0 < code < 2**31:
+        raise ValueError(f"{brief(code)} is not an NVML error code")
+    return code
+
+
+@functools.cache
+def _spellings() -> dict[str, str]:
+    fields = (name for name in vars(_field_ids) if name.startswith("NVML_FI_"))
+    return {name.lower(): name for name in (*known_symbols(), *fields)}
+
+
+def _spelt(name: object) -> str:
+    if not isinstance(name, str) or name.lower() not in _spellings():
+        hint = suggest(str(name)[:80], _spellings().values())
+        raise ValueError(f"NVML has no function {brief(name)}.{hint}")
+    return _spellings()[name.lower()]
+
+
+def read_symbols(value: Any) -> tuple[str, ...]:
+    """Return a list of function names, spelt as the header does."""
+    if not isinstance(value, (list, tuple)):
+        raise ValueError(f"expected a list, got {brief(value)}")
+    return tuple(map(_spelt, value))
+
+
+def read_answers(value: Any) -> dict[str, Any]:
+    """Return a table whose answers are known to fit their functions."""
+    if not isinstance(value, dict):
+        raise ValueError(f"expected an object, got {brief(value)}")
+    table = {}
+    for text, answer in value.items():
+        found = re.fullmatch(r"(\w+)(?:\((\d{1,10}(?:, *\d{1,10})*)\))?", text.strip(), re.A)
+        name = _spelt(found[1] if found else text)
+        args = [int(arg) for arg in found[2].split(",")] if found and found[2] else []
+        if key(name, args) in table:
+            raise ValueError(f"{key(name, args)} is given twice")
+        try:
+            table[key(name, args)] = _read_answer(library.prototype(name), args, answer)
+        except ValueError as error:
+            raise ValueError(f"{key(name, args)}: {error}") from None
+    return table
+
+
+def _read_answer(prototype: Prototype | None, args: list[int], answer: Any) -> Any:
+    if prototype and prototype.argtypes[:1] != (nvml.DeviceHandle,):
+        raise ValueError("this is not a function of a GPU")
+    if len(args) != (wanted := input_count(prototype) - 1 if prototype else 0):
+        raise ValueError(f"the key needs {wanted} arguments")
+    if isinstance(answer, dict) and [name.lower() for name in answer] == ["error"]:
+        return {"error": error_code(*answer.values())}
+    if prototype is None or not prototype.reads_only:
+        raise ValueError('only {"error": code} can be given for this')
+    argtypes = prototype.argtypes[input_count(prototype) :]
+    try:
+        if isinstance(answer, dict):
+            members = {name.lower(): name for name in argtypes[0]._type_._ctypes_}
+            answer = {members[name.lower()]: item for name, item in answer.items()}
+        values = answer if isinstance(answer, list) else [answer]
+        if not all(type(value) in (int, str, dict) for value in values):
+            raise TypeError
+        outputs.write(Handles(), tuple(values), [_scratch(ctype) for ctype in argtypes])
+    except (TypeError, ValueError, LookupError, AttributeError, nvml.NVMLError):
+        raise ValueError(f"{brief(answer)} is not what this function gives") from None
+    return answer
+
+
+def _scratch(ctype: Any) -> Any:
+    """Return an argument on which to try an answer out."""
+    if not issubclass(ctype, ctypes._Pointer):
+        return 96
+    if ctype._type_ is ctypes.c_char:
+        return ctypes.cast(ctypes.create_string_buffer(96), ctype)
+    if issubclass(ctype._type_, ctypes.c_void_p):
+        raise TypeError("a handle cannot be recorded")
+    return ctypes.pointer(ctype._type_())

@@ -1,0 +1,225 @@
+"""What a node file holds. docs/node-files.md describes each key.
+
+Stored files must open in every later release: add keys with defaults, and never change the meaning
+or the default of one without a new format number and a migration.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from gpuctl.testing._nvml.recorded import read_answers, read_symbols
+from gpuctl.testing._schema import Codec, between, read_keys, write
+from gpuctl.testing._values import (
+    Bytes,
+    Celsius,
+    Count,
+    DriverVersion,
+    Hex,
+    Joules,
+    MajorMinor,
+    Numbers,
+    PciAddress,
+    Percent,
+    Profile,
+    Reasons,
+    Uuid,
+)
+
+Kind = Literal["compute", "graphics", "mps"]
+
+
+@dataclass(frozen=True)
+class ProcessSpec:
+    """A process on a GPU."""
+
+    pid: Annotated[int, between(1, 2**32 - 1)]
+    memory_bytes: Bytes | None = 0
+    utilization_percent: Percent = 0
+    memory_utilization_percent: Percent | None = None
+    kinds: tuple[Kind, ...] = ("compute",)
+    name: str | None = "python"
+    user: str | None = "user"
+
+
+@dataclass(frozen=True)
+class MigProfileSpec:
+    """One size of MIG instance."""
+
+    name: Profile
+    index: int
+    id: int
+    slices: Annotated[int, between(1, 8)]
+    count: int
+    multiprocessors: int
+    memory_mib: int
+    starts: Numbers
+    size: Annotated[int, between(1, 8)]
+    copy_engines: int = 0
+    decoders: int = 0
+    encoders: int = 0
+    jpeg_engines: int = 0
+    optical_flow_engines: int = 0
+
+
+@dataclass(frozen=True)
+class MigDeviceSpec:
+    """A MIG device that exists from the start."""
+
+    profile: Profile
+    gpu_instance: int | None = None
+    uuid: Uuid | None = None
+    processes: tuple[ProcessSpec, ...] = ()
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """A speed for each clock domain, in MHz."""
+
+    graphics: int | None = None
+    sm: int | None = None
+    memory: int | None = None
+    video: int | None = None
+
+
+@dataclass(frozen=True)
+class ClockChoice:
+    """The graphics clocks that go with one memory clock."""
+
+    memory_mhz: int
+    graphics_mhz: Numbers
+
+
+@dataclass(frozen=True)
+class EccCounts:
+    """Memory errors since the driver was loaded, and over the GPU's life."""
+
+    corrected: Count = 0
+    uncorrected: Count = 0
+    lifetime_corrected: Count = 0
+    lifetime_uncorrected: Count = 0
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """The readings that follow from the workload, and so can be pinned to another value."""
+
+    utilization_percent: Percent | None
+    memory_utilization_percent: Percent | None
+    memory_used_bytes: Bytes
+    temperature_c: Celsius | None
+    memory_temperature_c: Celsius | None
+    fan_percent: int | None
+    power_w: float | None
+    power_average_w: float | None
+    graphics_clock_mhz: int | None
+    sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    video_clock_mhz: int | None
+    pstate: Annotated[int, between(0, 32)] | None
+    throttle_reasons: Reasons | None
+
+
+def _write_readings(readings: dict[str, Any]) -> dict[str, Any]:
+    return {name: write(Pinned.__annotations__[name], value) for name, value in readings.items()}
+
+
+@dataclass(frozen=True)
+class GpuSpec:
+    """A GPU: what it is and how it is set. None means that it lacks the feature."""
+
+    name: str
+    uuid: Uuid | None = None
+    serial: str | None = None
+    minor: int | None = None
+    compute_capability: MajorMinor | None = None
+    lost: bool = False
+
+    pci_address: PciAddress | None = None
+    pci_id: Hex = 0x10DE
+    pci_subsystem_id: Hex = 0
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
+    pcie_max_generation: int | None = None
+    pcie_max_width: int | None = None
+    pcie_switch: int | None = None
+    numa_node: Annotated[int, between(0, 1023)] = 0
+    cpus: Numbers | None = None
+    nvlinks: tuple[PciAddress | None, ...] = ()
+    nvlink_version: int | None = None
+
+    memory_total_bytes: Bytes | None = None
+    memory_reserved_bytes: Bytes = 0
+    ecc_mode: bool | None = None
+    pending_ecc_mode: bool | None = None
+    ecc_errors: EccCounts = EccCounts()
+
+    idle_power_w: float | None = None
+    busy_power_w: float | None = None
+    power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+    min_power_limit_w: float | None = None
+    max_power_limit_w: float | None = None
+    energy_j: Joules | None = None
+
+    idle_temperature_c: Celsius | None = None
+    busy_temperature_c: Celsius | None = None
+    slowdown_temperature_c: Celsius | None = None
+    memory_temperature_offset_c: Annotated[int, between(-200, 200)] | None = None
+    idle_fan_percent: int | None = None
+
+    idle_pstate: Annotated[int, between(0, 32)] | None = None
+    idle_clocks_mhz: Clocks = Clocks()
+    max_clocks_mhz: Clocks = Clocks()
+    application_clocks_mhz: Clocks = Clocks()
+    default_application_clocks_mhz: Clocks = Clocks()
+    supported_clocks: tuple[ClockChoice, ...] = ()
+
+    persistence_mode: bool | None = None
+    compute_mode: Annotated[int, between(0, 3)] = 0
+
+    mig_mode: bool | None = None
+    pending_mig_mode: bool | None = None
+    mig_profiles: tuple[MigProfileSpec, ...] = ()
+    mig_devices: tuple[MigDeviceSpec, ...] = ()
+
+    processes: tuple[ProcessSpec, ...] = ()
+    readings: Annotated[
+        dict[str, Any], Codec(lambda value: read_keys(Pinned, value, ""), _write_readings)
+    ] = field(default_factory=dict)
+    nvml: Annotated[dict[str, Any], Codec(read_answers)] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        total = self.memory_total_bytes
+        if total is not None and self.memory_reserved_bytes > total:
+            raise ValueError("memory_reserved_bytes is more than memory_total_bytes")
+
+
+@dataclass(frozen=True)
+class DriverSpec:
+    """The NVIDIA driver."""
+
+    version: DriverVersion = "580.178.04"
+    cuda_version: MajorMinor = (13, 0)
+    nvml_version: str | None = None
+    state: Literal["running", "uninstalled", "unloaded", "mismatched"] = "running"
+    missing_symbols: Annotated[tuple[str, ...], Codec(read_symbols, list)] = ()
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    """The machine around the GPUs."""
+
+    sockets: Annotated[int, between(1, 64)] = 1
+    cores_per_socket: Annotated[int, between(1, 1024)] = 16
+    threads_per_core: Annotated[int, between(1, 8)] = 1
+    in_container: bool = False
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """A whole machine."""
+
+    driver: DriverSpec = DriverSpec()
+    host: HostSpec = HostSpec()
+    privileged: bool = False
+    gpus: tuple[GpuSpec, ...] = ()

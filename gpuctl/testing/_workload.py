@@ -1,0 +1,150 @@
+"""Processes that run on a simulated GPU."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuctl.testing._clock import microseconds
+from gpuctl.testing._schema import read_object
+from gpuctl.testing._spec import Kind, ProcessSpec
+
+if TYPE_CHECKING:
+    from gpuctl.testing._gpu import Gpu
+
+
+class Workload:
+    """A process on a GPU or a MIG device, from `run()`. A `with` block stops it at the end."""
+
+    def __init__(self, runner: "Runner", spec: ProcessSpec) -> None:
+        self._runner = runner
+        self._spec = spec
+        self._stopped = False
+
+    @property
+    def pid(self) -> int:
+        """Its process id."""
+        return self._spec.pid
+
+    def set(
+        self, *, memory: int | str | None = None, utilization: int | None = None, after: float = 0
+    ) -> None:
+        """Change its memory or its utilisation, now or `after` seconds."""
+        changes = {"memory_bytes": memory, "utilization_percent": utilization}
+        given: dict[str, object] = {
+            key: value for key, value in changes.items() if value is not None
+        }
+        read_object(ProcessSpec, given, "", self._spec)  # A wrong value raises now, not later.
+        self._runner._gpu._clock._schedule(after, partial(self._change, given))
+
+    def stop(self, *, after: float = 0) -> None:
+        """End it, now or `after` seconds."""
+        self._runner._gpu._clock._schedule(after, self._stop)
+
+    def __enter__(self) -> "Workload":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"<Workload {self.pid} on {self._runner!r}>"
+
+    def _start(self) -> None:
+        if not self._stopped:
+            self._runner._admit(self._spec, None)
+            self._runner._gpu._workloads.append(self)
+            self._runner._gpu._changed()
+
+    def _change(self, given: dict[str, object]) -> None:
+        spec = read_object(ProcessSpec, given, "", self._spec)
+        self._runner._admit(spec, self)
+        self._spec = spec
+        self._runner._gpu._changed()
+
+    def _stop(self) -> None:
+        self._stopped = True
+        if self in self._runner._gpu._workloads:
+            self._runner._gpu._workloads.remove(self)
+            self._runner._gpu._changed()
+
+    @property
+    def _memory_utilization(self) -> int:
+        given = self._spec.memory_utilization_percent
+        # 0.3 is the ratio measured for matrix products on an H100.
+        return round(0.3 * self._spec.utilization_percent) if given is None else given
+
+
+class Runner:
+    """Something that workloads run on."""
+
+    _gpu: "Gpu"
+
+    @property
+    def workloads(self) -> list[Workload]:
+        """What is running on it."""
+        raise NotImplementedError
+
+    def _free_bytes(self) -> int | None:
+        raise NotImplementedError
+
+    def _check_usable(self) -> None:
+        raise NotImplementedError
+
+    def run(
+        self,
+        pid: int | None = None,
+        *,
+        memory: int | str | None = 0,
+        utilization: int = 0,
+        memory_utilization: int | None = None,
+        kind: Kind | Sequence[Kind] = "compute",
+        name: str | None = "python",
+        user: str | None = "user",
+        duration: float | None = None,
+        after: float = 0,
+    ) -> Workload:
+        """Start a process. It is listed at once; sensors follow as the clock advances.
+
+        Args:
+            pid: Its id, by default a new one. Give a live one if other programs will look it up.
+            memory: Bytes, or text such as "70GiB". None makes the driver say "not available".
+            utilization: Its share of the GPU, in percent.
+            memory_utilization: Its share of the memory bus, by default 0.3 times `utilization`.
+            kind: "compute", "graphics" or "mps", or several of them.
+            name: Its program. None hides it from the host, like a PID of another namespace.
+            user: Its owner.
+            duration: Seconds until it ends by itself.
+            after: Seconds until it starts.
+
+        Raises:
+            ValueError: A value is wrong, or the memory does not fit.
+        """
+        keys = {
+            "pid": self._gpu._node.host._new_pid() if pid is None else pid,
+            "memory_bytes": memory,
+            "utilization_percent": utilization,
+            "memory_utilization_percent": memory_utilization,
+            "kinds": [kind] if isinstance(kind, str) else kind,
+            "name": name,
+            "user": user,
+        }
+        workload = Workload(self, read_object(ProcessSpec, keys, ""))
+        if duration is not None:
+            microseconds(duration, "duration")
+        self._gpu._clock._schedule(after, workload._start)
+        if duration is not None:
+            workload.stop(after=after + duration)
+        return workload
+
+    def _admit(self, spec: ProcessSpec, replacing: Workload | None) -> None:
+        self._check_usable()
+        if any(w.pid == spec.pid and w is not replacing for w in self.workloads):
+            raise ValueError(f"PID {spec.pid} is running on {self!r} already")
+        if (free := self._free_bytes()) is not None:
+            if replacing in self.workloads and replacing is not None:
+                free += replacing._spec.memory_bytes or 0
+            if (spec.memory_bytes or 0) > free:
+                raise ValueError(f"{spec.memory_bytes} bytes do not fit: {self!r} has {free} free")
+
+    def _process_specs(self) -> tuple[ProcessSpec, ...]:
+        return tuple(w._spec for w in self.workloads if w._runner is self)
