@@ -1,0 +1,52 @@
+"""Timing that is fair to everyone: contenders take turns, and the median counts."""
+
+import os
+import platform
+import statistics
+import time
+
+os.environ["GPUCTL_READ_ONLY"] = "1"
+
+
+def tight_loop(contenders, *, calls, rounds):
+    """Return the median seconds per call of each contender, over `rounds` loops of `calls`."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, function in contenders.items():
+            start = time.perf_counter()
+            for _ in range(calls):
+                function()
+            times[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(seen[1:]) for name, seen in times.items()}
+
+
+def paced(contenders, *, pause, rounds):
+    """Return the median seconds of one call that follows `pause` seconds of sleep."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            time.sleep(pause)
+            start = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seen) for name, seen in times.items()}
+
+
+def report(title, times, baseline, unit):
+    """Print each time, and its ratio to the baseline's both ways round."""
+    scale = {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit]
+    print(f"\n{title}")
+    for name, seconds in times.items():
+        ratio = seconds / times[baseline]
+        print(f"  {name:<34}{seconds * scale:>10.1f} {unit}  {ratio:7.2f}x the time", end="")
+        print(f"  ({1 / ratio:.1f}x as fast)" if ratio < 0.5 else "")
+
+
+def describe_machine(*packages):
+    from importlib.metadata import version
+
+    import gpuctl
+
+    gpu = gpuctl.device(0)
+    print(f"{gpu.name}, driver {gpu.driver_version}, Python {platform.python_version()}")
+    print(", ".join(f"{name} {version(name)}" for name in packages))

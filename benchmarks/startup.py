@@ -1,0 +1,40 @@
+"""Whole processes, from exec to exit. Needs a real GPU."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+from _timing import report, tight_loop
+
+READ_ONE = "n.nvmlInit(); n.nvmlDeviceGetPowerUsage(n.nvmlDeviceGetHandleByIndex(0))"
+COMPARISONS = {
+    "A first snapshot": {
+        "pynvml: import, nvmlInit": "import pynvml; pynvml.nvmlInit()",
+        "gpuctl: import, snapshot": "import gpuctl; gpuctl.device(0).snapshot()",
+        "python alone": "pass",
+    },
+    "One value through the binding": {
+        "pynvml": f"import pynvml as n; {READ_ONE}",
+        "gpuctl.nvml": f"import gpuctl.nvml as n; {READ_ONE}",
+        "gpuctl.nvml, every name loaded": f"import gpuctl.nvml as n; dir(n); {READ_ONE}",
+    },
+}
+
+
+def main():
+    with tempfile.TemporaryDirectory() as cache:
+        # The round that is thrown away compiles everyone's bytecode into this folder.
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": cache}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
+        for title, programs in COMPARISONS.items():
+            contenders = {
+                name: partial(subprocess.run, [sys.executable, "-c", code], check=True, env=env)
+                for name, code in programs.items()
+            }
+            report(title, tight_loop(contenders, calls=1, rounds=25), next(iter(programs)), "ms")
+
+
+if __name__ == "__main__":
+    main()

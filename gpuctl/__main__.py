@@ -1,0 +1,7 @@
+"""`python -m gpuctl`."""
+
+import sys
+
+from gpuctl.cli import main
+
+sys.exit(main())

@@ -1,0 +1,83 @@
+"""What the commands share."""
+
+import argparse
+import shutil
+import sys
+from typing import TYPE_CHECKING, TypedDict
+
+from gpuctl import hardware
+from gpuctl.errors import NotFoundError
+from gpuctl.hardware._backend import backends
+from gpuctl.render import printable
+
+if TYPE_CHECKING:
+    from gpuctl.testing import Node
+
+NO_GPU_ADVICE = "Run `gpuctl doctor` to see why, or try `gpuctl --simulate dgx-h100`."
+
+
+class CommandError(Exception):
+    """A failure that needs no traceback."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Style(TypedDict):
+    """The keywords that fit a table to standard output."""
+
+    width: int
+    bold: bool
+
+
+def style() -> Style:
+    """Return the terminal's width, or 80 for a pipe."""
+    terminal = sys.stdout.isatty()
+    return {"width": shutil.get_terminal_size().columns if terminal else 80, "bold": terminal}
+
+
+def complain(message: str) -> None:
+    """Print to standard error."""
+    print("gpuctl:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def add_device_option(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
+    """Add `--device`. Without a default, a subcommand keeps one given before its name."""
+    parser.add_argument(
+        "-d",
+        "--device",
+        action="append",
+        default=default,
+        metavar="GPU,...",
+        help="only these GPUs, by index, UUID or PCI address",
+    )
+
+
+def add_json_option(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
+    """Add `--json`."""
+    parser.add_argument("--json", action="store_true", default=default, help="print JSON")
+
+
+def chosen_devices(args: argparse.Namespace) -> list[hardware.Device]:
+    """Return the GPUs that `--device` names, or all, and say so if they are simulated."""
+    present = hardware.devices()
+    if not present:
+        raise CommandError(f"No GPU was found. {NO_GPU_ADVICE}")
+    if any(backend.is_simulated() for backend in backends()):
+        complain("These GPUs are simulated.")
+    try:
+        names = [name for option in args.device or () for name in option.split(",")]
+        return list(dict.fromkeys(map(hardware.device, names))) or present
+    except NotFoundError as error:
+        raise CommandError(str(error), status=2) from None
+
+
+def load_node(name: str) -> "Node":
+    """Return the preset or the node file that a NODE argument names."""
+    from gpuctl.testing._node import as_node
+
+    try:
+        return as_node(name)
+    except (ValueError, OSError) as error:
+        raise CommandError(str(error), status=2) from None

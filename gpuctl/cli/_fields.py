@@ -1,0 +1,29 @@
+"""List the fields that can be read."""
+
+import argparse
+import json
+
+from gpuctl import hardware
+from gpuctl.cli._common import add_json_option, style
+from gpuctl.render import Column, table_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options."""
+    add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the catalogue. This needs no GPU."""
+    if args.json:
+        print(json.dumps([_described(field) for field in hardware.fields()], indent=2))
+        return 0
+    columns = [Column("Field", "word"), Column("Unit", "word"), Column("Default", "word")]
+    rows = [[f.name, f.unit, "yes" if f.default else "", f.description] for f in hardware.fields()]
+    print(table_text([*columns, Column("Meaning", "wrap")], rows, **style()))
+    return 0
+
+
+def _described(field: hardware.Field) -> dict[str, object]:
+    attributes = {name: getattr(field, name) for name in field._attributes}
+    return {**attributes, "type": field.type.__name__, "routes": field.routes}

@@ -1,0 +1,88 @@
+"""Parsing the command line, and turning failures into one line and an exit status."""
+
+import argparse
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from gpuctl._support import suggest
+from gpuctl._version import __version__
+from gpuctl.cli import _capture, _doctor, _fields, _query, _simulate, _status
+from gpuctl.cli._common import NO_GPU_ADVICE, CommandError, complain, load_node
+from gpuctl.errors import GpuError
+
+_COMMANDS = {
+    "query": _query,
+    "fields": _fields,
+    "doctor": _doctor,
+    "simulate": _simulate,
+    "capture": _capture,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see `{self.prog} --help`)", status=2)
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            hint = suggest(value, action.choices) or f" Choose from {', '.join(action.choices)}."
+            raise CommandError(f"There is no {action.dest} {value!r}.{hint}", status=2)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gpuctl", description=_status.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"gpuctl {__version__}")
+    parser.add_argument(
+        "--simulate",
+        metavar="NODE",
+        help="use a simulated machine: a preset such as dgx-h100, or a node file",
+    )
+    _status.add_arguments(parser)
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(
+                name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            )
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status: 1 for a failure, 2 for a mistake."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For terminals that are not UTF-8.
+    try:
+        status = _run(_parser().parse_args(argv))
+        sys.stdout.flush()
+    except CommandError as error:
+        complain(str(error))
+        return error.status
+    except GpuError as error:
+        complain(f"{error}\n{NO_GPU_ADVICE}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python would otherwise complain at exit, when it flushes again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.command and args.watch is not None:
+        raise CommandError(f"--watch does not go with `{args.command}`.", status=2)
+    with contextlib.ExitStack() as stack:
+        if args.simulate is not None:
+            from gpuctl.testing import simulate
+
+            node = load_node(args.simulate)
+            node.clock.follow_real_time()
+            stack.enter_context(simulate(node))
+        status: int = _COMMANDS.get(args.command, _status).run(args)
+    return status
