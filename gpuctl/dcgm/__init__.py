@@ -1,0 +1,81 @@
+"""NVIDIA's Data Center GPU Manager, DCGM 3 and 4, under its C names.
+
+Functions take the arguments and give the results of NVIDIA's `dcgm_agent.py`, and choose the struct
+versions that the loaded library takes. Names load on first use.
+"""
+
+from typing import TYPE_CHECKING
+
+from gpuctl.ffi import Namespace
+
+_namespace = Namespace(
+    globals(),
+    # A look-up imports these in order until it finds its name, so the most used come first.
+    (
+        "_errors",
+        "_handles",
+        "_constants",
+        "_blanks",
+        "_field_ids",
+        "_struct_versions",
+        "_extra_constants",
+        "_api.session",
+        "_api.entities",
+        "_api.groups",
+        "_api.watches",
+        "_api.values",
+        "_api.decoding",
+        "_api.fields",
+        "_api.status",
+        "_api.health",
+        "_failure_ids",
+        "_api.policy",
+        "_api.config",
+        "_api.statistics",
+        "_api.topology",
+        "_api.nvlink",
+        "_api.mig",
+        "_api.hostengine",
+        "_api.profiling",
+        "_api.injection",
+        "_api.diag_results",
+        "_api.diagnostics",
+        "_api.multinode",
+        "_api.blobs",
+    ),
+)
+
+if TYPE_CHECKING:
+    from gpuctl.dcgm._api.blobs import *
+    from gpuctl.dcgm._api.config import *
+    from gpuctl.dcgm._api.decoding import *
+    from gpuctl.dcgm._api.diag_results import *
+    from gpuctl.dcgm._api.diagnostics import *
+    from gpuctl.dcgm._api.entities import *
+    from gpuctl.dcgm._api.fields import *
+    from gpuctl.dcgm._api.groups import *
+    from gpuctl.dcgm._api.health import *
+    from gpuctl.dcgm._api.hostengine import *
+    from gpuctl.dcgm._api.injection import *
+    from gpuctl.dcgm._api.mig import *
+    from gpuctl.dcgm._api.multinode import *
+    from gpuctl.dcgm._api.nvlink import *
+    from gpuctl.dcgm._api.policy import *
+    from gpuctl.dcgm._api.profiling import *
+    from gpuctl.dcgm._api.session import *
+    from gpuctl.dcgm._api.statistics import *
+    from gpuctl.dcgm._api.status import *
+    from gpuctl.dcgm._api.topology import *
+    from gpuctl.dcgm._api.values import *
+    from gpuctl.dcgm._api.watches import *
+    from gpuctl.dcgm._blanks import *
+    from gpuctl.dcgm._constants import *
+    from gpuctl.dcgm._errors import *
+    from gpuctl.dcgm._extra_constants import *
+    from gpuctl.dcgm._failure_ids import *
+    from gpuctl.dcgm._field_ids import *
+    from gpuctl.dcgm._handles import *
+    from gpuctl.dcgm._struct_versions import *
+else:
+    __getattr__ = _namespace.get
+    __dir__ = _namespace.names

@@ -1,0 +1,1 @@
+"""DCGM's functions and structs, by subject."""

@@ -1,0 +1,105 @@
+"""The ways to pass an argument that only DCGM needs."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpuctl.dcgm._errors import DCGMError_VerMismatch
+from gpuctl.dcgm._handles import StatusHandle
+from gpuctl.ffi import Param, Ref, checked_integer, encode, referent
+
+if TYPE_CHECKING:
+    from gpuctl.ffi._writer import Writer
+
+
+class _Converted(Param):
+    """One Python argument, which `convert` checks and turns into one C argument."""
+
+    def convert(self, value: Any) -> object:
+        raise NotImplementedError
+
+    def write(self, out: "Writer") -> None:
+        """Pass the converted argument."""
+        out.arguments.append(out.local(out.checked(out.take(), self.convert)))
+
+
+class IdValue(_Converted):
+    """A `uintptr_t` that names an engine or a group."""
+
+    def __init__(self, number: Callable[[object], int]) -> None:
+        self.ctype = ctypes.c_size_t
+        self._number = number
+
+    def convert(self, value: object) -> object:
+        """Return the id at its full width."""
+        return ctypes.c_size_t(self._number(value))
+
+
+class OptionalStatus(_Converted):
+    """A status list, or None or 0 from a caller who does not want each GPU's error."""
+
+    def __init__(self) -> None:
+        self.ctype = StatusHandle
+
+    def convert(self, value: object) -> object:
+        """Return the handle, or a null pointer."""
+        if type(value) in (int, ctypes.c_void_p, type(None)) and not value:
+            return None
+        return StatusHandle._checked(value)
+
+
+class ShortText(_Converted):
+    """Text that DCGM copies into `size` bytes, and would cut to fit."""
+
+    def __init__(self, size: int) -> None:
+        self.ctype = ctypes.c_char_p
+        self._size = size
+
+    def convert(self, value: object) -> object:
+        """Return the encoded text, in a buffer as long as C may read."""
+        raw = encode(value)
+        if len(raw) >= self._size:
+            raise ValueError(f"{len(raw)} bytes do not fit; the most is {self._size - 1}")
+        return raw.ljust(self._size, b"\0")
+
+
+class Versioned(Ref):
+    """The caller's struct, in any of the versions given. C trusts its `version` and its counts.
+
+    Args:
+        ctype: The newest version.
+        *others: The older ones.
+        counts: A member that says how much of an array is used, and that array's name.
+    """
+
+    def __init__(self, ctype: Any, *others: Any, counts: tuple[str, str] | None = None) -> None:
+        super().__init__(ctype, *others)
+        self._counts = counts
+
+    def _address(self, value: object) -> object:
+        target = referent(value, self.ctype, *self.others)
+        for item in target if isinstance(target, ctypes.Array) else [target]:
+            stamp(item)
+            if self._counts:
+                count, array = (getattr(item, name) for name in self._counts)
+                if count > len(array):
+                    raise ValueError(f"{self._counts[0]} is {count}; the most is {len(array)}")
+        return ctypes.byref(target)
+
+
+def stamp(value: Any, version: int | None = None) -> None:
+    """Fill in a struct's version. Another struct's would make C run past its end."""
+    cls = type(value)
+    # NVIDIA's own classes have no presets, but every version holds the size.
+    own = getattr(cls, "_presets_", {}).get("version")
+    version = value.version if version is None else version
+    if version and (version != own if own else version & 0xFFFFFF != ctypes.sizeof(cls)):
+        raise DCGMError_VerMismatch(info=f"{version:#x} is not the version of a {cls.__name__}")
+    value.version = own or version
+
+
+def integers(ctype: Any, values: Iterable[int]) -> "ctypes.Array[Any]":
+    """Return an array of numbers, none of which has wrapped."""
+    numbers = [checked_integer(ctype, value) for value in values]
+    array: ctypes.Array[Any] = (ctype * len(numbers))(*numbers)
+    return array

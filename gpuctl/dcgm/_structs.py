@@ -1,0 +1,105 @@
+"""What DCGM's structs share: versions, and translation from one version to another."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar, cast
+
+from gpuctl import ffi
+from gpuctl.dcgm._constants import DCGM_GROUP_MAX_ENTITIES_V2
+from gpuctl.dcgm._errors import (
+    DCGMError_InsufficientSize,
+    DCGMError_NotSupported,
+    DCGMError_VerMismatch,
+)
+from gpuctl.dcgm._library import BadValue, dcgm
+
+_S = TypeVar("_S", bound="Struct")
+
+UIntPtr = Annotated[int, ctypes.c_size_t]
+Text256 = Annotated[str, ctypes.c_char * 256]
+Numbers = Sequence[int]
+
+
+class Struct(ffi.Struct):
+    """A DCGM struct. A member that holds an id takes it as a `c_void_p` too."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(value) is ctypes.c_void_p:
+            value = value.value or 0
+        super().__setattr__(name, value)
+
+
+class Union(ffi.Union):
+    """A DCGM union."""
+
+
+def versioned(c_name: str) -> Callable[[type[_S]], type[_S]]:
+    """Like `@struct`, with the `version` that the number at the end of the name implies."""
+    number = int(c_name.rpartition("_v")[2])
+    return ffi.struct(c_name, version=lambda cls: number << 24 | ctypes.sizeof(cls))
+
+
+def of_version(version: int, *classes: type[_S]) -> type[_S]:
+    """Return the one of `classes` that has this version."""
+    for cls in classes:
+        if cls._presets_["version"] == version:
+            return cls
+    names = " or ".join(cls.__name__ for cls in classes)
+    raise DCGMError_VerMismatch(info=f"{version!r} is not the version of a {names}")
+
+
+def room_for(cls: type[_S], count: int) -> "ctypes.Array[Any]":
+    """Return an array with a struct for each GPU of a group."""
+    number = ffi.checked_integer(ctypes.c_int, count)
+    if not 0 < number <= DCGM_GROUP_MAX_ENTITIES_V2:
+        raise BadValue(info=f"a group has 1 to {DCGM_GROUP_MAX_ENTITIES_V2} GPUs, not {number}")
+    array: ctypes.Array[Any] = ffi.array_of(cls, number)
+    return array
+
+
+def fetch(
+    call: Callable[[Any], object],
+    *,
+    dcgm3: type[_S],
+    dcgm4: Sequence[Any],
+    version: int | None = None,
+) -> _S:
+    """Have `call` fill in the first struct that the library takes. Return it, or it as `version`.
+
+    DCGM 4 refuses a version that is newer than itself, and writes nothing.
+    """
+    wanted = None if version is None else of_version(version, dcgm3, *dcgm4)
+    *newer, oldest = dcgm4 if dcgm.major == 4 else [dcgm3]
+    for cls in newer:
+        with contextlib.suppress(DCGMError_VerMismatch):
+            call(result := cls())
+            break
+    else:
+        call(result := oldest())
+    return cast(_S, translated(result, wanted) if wanted else result)
+
+
+def translated(source: Any, cls: type[_S], *, drop: Sequence[str] = ()) -> _S:
+    """Return a struct as another version of itself. Nothing is lost but the members in `drop`."""
+    if isinstance(source, cls):
+        return source
+    target = cls()
+    for name in source._ctypes_:
+        if name == "version" or name in drop:
+            continue
+        raw = _member_bytes(source, name)
+        if name not in cls._ctypes_:
+            if raw.strip(b"\0"):
+                raise DCGMError_NotSupported(info=f"a {cls.__name__} has no {name}")
+            continue
+        place = getattr(cls, name)
+        if raw[place.size :].strip(b"\0"):
+            raise DCGMError_InsufficientSize(info=f"{name} does not fit in a {cls.__name__}")
+        ctypes.memmove(ctypes.addressof(target) + place.offset, raw, min(place.size, len(raw)))
+    return target
+
+
+def _member_bytes(value: Any, name: str) -> bytes:
+    place = getattr(type(value), name)
+    return ctypes.string_at(ctypes.addressof(value) + place.offset, place.size)
