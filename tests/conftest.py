@@ -8,10 +8,13 @@ import pytest
 _VARIABLE = "GPUCTL_NVML_LIBRARY"
 _NOWHERE = "/tests-must-not-load/libnvidia-ml.so.1"
 _CHOSEN = os.environ.get(_VARIABLE)
-_SYSTEM_LIBRARIES = ("libnvidia-ml", "libcuda.", "nvml.dll")
+_SYSTEM_LIBRARIES = ("libnvidia-ml", "libcuda.", "nvml.dll", "libdcgm")
 
 os.environ["GPUCTL_READ_ONLY"] = "1"
 os.environ[_VARIABLE] = _NOWHERE  # Child processes inherit this.
+# DCGM opens NVML for itself, unseen by the audit hook. tests.support.dcgm uses the choice.
+os.environ.setdefault("GPUCTL_TEST_DCGM_LIBRARY", os.environ.get("GPUCTL_DCGM_LIBRARY", ""))
+os.environ["GPUCTL_DCGM_LIBRARY"] = "/tests-must-not-load/libdcgm.so.4"
 
 
 def _refuse_real_drivers(event, args):
