@@ -7,7 +7,8 @@ import pytest
 
 _VARIABLE = "GPUCTL_NVML_LIBRARY"
 _NOWHERE = "/tests-must-not-load/libnvidia-ml.so.1"
-_CHOSEN = os.environ.get(_VARIABLE)
+# A variable of its own, because pytest-xdist's workers inherit the changed one.
+_CHOSEN = os.environ.setdefault("GPUCTL_TEST_NVML_LIBRARY", os.environ.get(_VARIABLE, ""))
 _SYSTEM_LIBRARIES = ("libnvidia-ml", "libcuda.", "nvml.dll", "libdcgm")
 
 os.environ["GPUCTL_READ_ONLY"] = "1"

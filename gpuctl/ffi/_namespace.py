@@ -37,13 +37,15 @@ class Namespace:
         raise AttributeError(f"module {self._package['__name__']!r} has no attribute {name!r}")
 
     def names(self) -> list[str]:
-        """Return every public name."""
+        """Load everything, and return every public name."""
         found = {
-            name
+            name: value
             for module in self.modules()
             for name, value in vars(module).items()
             if not name.startswith("_") and self._is_ours(name, value)
         }
+        for name, value in found.items():
+            self._package.setdefault(name, value)
         return sorted(found)
 
     def _is_ours(self, name: str, value: object) -> bool:

@@ -81,7 +81,7 @@ class Wrapper:
         made: dict[str, FunctionType] = {}
         exec(compile(source, f"<gpuctl wrapper of {name}>", "exec"), self._globals, made)
         self.function.__defaults__ = self._declaration.__defaults__
-        self.function.__code__ = made[name].__code__
+        self.function.__code__ = made["wrapper"].__code__.replace(co_name=name)
         return self.function
 
     def _result(self, out: Writer) -> str:

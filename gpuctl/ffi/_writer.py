@@ -81,7 +81,7 @@ class Writer:
             *self.on_success,
             f"return {result}",
         ]
-        return "\n    ".join([f"def {self._name}({', '.join(self._parameters)}):", *body])
+        return "\n    ".join([f"def wrapper({', '.join(self._parameters)}):", *body])
 
     def _new_name(self) -> str:
         self._names += 1
