@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from gpuctl._support import Frozen, suggest
-from gpuctl.hardware._backend import backends
 from gpuctl.hardware._throttle import ThrottleReason
 
 
@@ -30,6 +29,8 @@ class Field(Frozen):
     @property
     def routes(self) -> dict[str, tuple[str, ...]]:
         """The calls that can read it, cheapest first, by vendor."""
+        from gpuctl.hardware._backend import backends
+
         return {
             backend.vendor: tuple(str(route.source) for route in backend.routes[self.name])
             for backend in backends()

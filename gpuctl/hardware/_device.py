@@ -57,8 +57,12 @@ class Device(Frozen):
             ValueError: A name is not in `gpuctl.fields()`.
         """
         names = _checked(fields) if fields else DEFAULT_FIELDS
-        time = host.current.time()
-        return assemble(self, time, names, *self._ask(lambda link: link.read(names)))
+        time, link = host.current.time(), self._link
+        try:  # This is `_ask`, spelt out because it is the call that gets made in loops.
+            values = (link if link and link.is_current() else self._reconnect()).read(names)
+        except StaleLinkError:
+            values = self._reconnect().read(names)
+        return assemble(self, time, values)
 
     def read(self, field: str) -> Any:
         """Return one field's value.
@@ -67,13 +71,12 @@ class Device(Frozen):
             GpuError: It cannot be read; the subclass says why.
             ValueError: The name is not in `gpuctl.fields()`.
         """
-        names = _checked((field,))
-        values, missing = self._ask(lambda link: link.read(names))
-        if field in missing:
+        snapshot = self.snapshot(field)
+        if field in snapshot.missing:
             import copy
 
-            raise copy.copy(missing[field])  # The original may be given out again.
-        return values[field]
+            raise copy.copy(snapshot.missing[field])  # The original may be given out again.
+        return getattr(snapshot, field)
 
     def processes(self) -> list[Process]:
         """Return the processes that use the GPU, each once, by PID.

@@ -14,12 +14,15 @@ from typing import Any
 
 from gpuctl import errors, host
 from gpuctl.errors import GpuError
+from gpuctl.hardware._reasons import Reasons
 
-Convert = Callable[[Any], object]
-Step = tuple[Callable[[], object], Sequence[tuple[str, Convert]]]
-"""One driver call, and how to take each of its fields from the answer."""
-Reading = tuple[dict[str, Any], Mapping[str, GpuError]]
-"""The values that were read, and the reason for each that was not."""
+Answer = int | float | GpuError
+Step = tuple[Callable[[], Sequence[Answer]], Sequence[str]]
+"""Something that asks the driver, and the fields that its answers are for."""
+_Take = tuple[str, Mapping[int, str], Callable[[Any], object] | None]
+_BoundStep = tuple[Callable[[], Sequence[Any]], Sequence[_Take]]
+Reading = dict[str, Any]
+"""Each field's value or None, and under "missing" the `Reasons`: a snapshot's attributes."""
 
 _LASTING = (
     errors.NotSupportedError,
@@ -36,7 +39,9 @@ class Route:
 
     Args:
         source: What to ask the driver for. Routes with equal sources share one call.
-        convert: Makes the field's value from the answer, or raises a `GpuError`.
+        member: Which part of the answer holds the field's number, if it has several.
+        markers: Numbers that stand for "no value", each with the reason to give.
+        convert: Turns the number into the field's type and unit.
         constant: Whether the value never changes.
         when: Given the device's identity, whether this route means the field on that device.
     """
@@ -44,12 +49,16 @@ class Route:
     def __init__(
         self,
         source: Hashable,
-        convert: Convert,
         *,
+        member: str | None = None,
+        markers: Mapping[int, str] | None = None,
+        convert: Callable[[Any], object] | None = None,
         constant: bool = False,
         when: Callable[[Mapping[str, Any]], bool] = lambda identity: True,
     ) -> None:
         self.source = source
+        self.member = member
+        self.markers = markers or {}
         self.convert = convert
         self.constant = constant
         self.when = when
@@ -63,13 +72,20 @@ class _Refusal:
 
 
 class _Plan:
-    def __init__(self) -> None:
+    def __init__(self, names: tuple[str, ...]) -> None:
         self.routes: dict[str, Route] = {}
-        self.steps: Sequence[Step] = ()
-        self.constants: dict[str, object] = {}
+        self.steps: Sequence[_BoundStep] = ()
         self.missing: dict[str, GpuError] = {}
         self.expires = math.inf
         self.settled = True
+        # With every key in place, a copy never has to grow.
+        self.blank: Reading = dict.fromkeys((*names, "device", "time"))
+        self.blank["missing"] = Reasons(self.missing, names)
+
+
+def all_missing(names: tuple[str, ...], error: GpuError) -> Reading:
+    """Return the reading of a device that answers nothing."""
+    return {"missing": Reasons(dict.fromkeys(names, error), names)}
 
 
 class Planner:
@@ -77,8 +93,7 @@ class Planner:
 
     Args:
         routes: The routes of each field that apply to it, cheapest first.
-        bind: Turns a choice of routes into calls, batching what the driver can batch. It returns
-            the same callable for the same call, which is how an answer is reused.
+        bind: Turns a choice of routes into calls, batching what the driver can batch.
         on_failure: Sees every error, and may raise to end the read.
     """
 
@@ -102,22 +117,21 @@ class Planner:
         plan = self._plans.get(names)
         if plan is None or now >= plan.expires:
             plan = self._make_plan(names, now)
-        values = plan.constants.copy()
-        answers: dict[object, object] = {}
-        failures = _run(plan.steps, values, answers)
+        values = plan.blank.copy()
+        failures = _run(plan.steps, values)
         if plan.settled and not failures:
-            return values, plan.missing
-        missing = self._fall_back(plan, failures, values, answers, now)
+            return values
+        missing = self._fall_back(plan, failures, values, now)
         lost = [error for error in missing.values() if isinstance(error, errors.DeviceLostError)]
-        if lost and values.keys() <= plan.constants.keys():
-            return {}, dict.fromkeys(names, lost[0])
-        return values, missing
+        if lost and missing.keys() >= plan.routes.keys():
+            return all_missing(names, lost[0])  # Remembered constants would make it look alive.
+        return values | {"missing": Reasons(missing, names)}
 
     def _make_plan(self, names: tuple[str, ...], now: float) -> _Plan:
-        plan = _Plan()
+        plan = _Plan(names)
         for name in names:
             if name in self._constants:
-                plan.constants[name] = self._constants[name]
+                plan.blank[name] = self._constants[name]
                 continue
             for route in self._routes.get(name, ()):
                 refusal = self._standing_refusal(route, now)
@@ -130,11 +144,17 @@ class Planner:
                 _keep_reason(plan.missing, name, refusal.error)
             else:
                 plan.missing.setdefault(name, errors.NotSupportedError("Not Supported"))
-        plan.steps = self._bind(plan.routes)
+        plan.steps = self._steps(plan.routes)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[names] = plan
         return plan
+
+    def _steps(self, routes: Mapping[str, Route]) -> list[_BoundStep]:
+        return [
+            (ask, [(name, routes[name].markers, routes[name].convert) for name in names])
+            for ask, names in (self._bind(routes) if routes else ())
+        ]
 
     def _standing_refusal(self, route: Route, now: float) -> _Refusal | None:
         refusal = self._refusals.get(route.source)
@@ -145,7 +165,6 @@ class Planner:
         plan: _Plan,
         failures: dict[str, GpuError],
         values: dict[str, object],
-        answers: dict[object, object],
         now: float,
     ) -> dict[str, GpuError]:
         """Learn from what happened, and try each failed field's further routes."""
@@ -168,7 +187,7 @@ class Planner:
                         further[name] = later
                         break
             tried = further
-            failures = _run(self._bind(tried), values, answers)
+            failures = _run(self._steps(tried), values)
         return missing
 
     def _note_success(self, name: str, route: Route, value: object) -> None:
@@ -188,27 +207,17 @@ class Planner:
             self._plans.clear()
 
 
-def _run(
-    steps: Sequence[Step], values: dict[str, object], answers: dict[object, object]
-) -> dict[str, GpuError]:
-    """Make each call that `answers` lacks, fill in `values`, and return the failures."""
+def _run(steps: Sequence[_BoundStep], values: Reading) -> dict[str, GpuError]:
+    """Ask the driver, fill in `values`, and return the failures."""
     failures = {}
-    for call, takes in steps:
-        answer = answers.get(call)
-        if answer is None:
-            try:
-                answer = call()
-            except GpuError as error:
-                answer = error.with_traceback(None)  # A snapshot must not keep frames alive.
-            answers[call] = answer
-        if isinstance(answer, GpuError):
-            failures.update({name: answer for name, _ in takes})
-            continue
-        for name, convert in takes:
-            try:
-                values[name] = convert(answer)
-            except GpuError as error:
-                failures[name] = error.with_traceback(None)
+    for ask, takes in steps:
+        for (name, markers, convert), answer in zip(takes, ask()):  # noqa: B905 - strict is slow
+            if type(answer) is not int and isinstance(answer, GpuError):
+                failures[name] = answer
+            elif answer in markers:
+                failures[name] = errors.NoDataError(markers[answer])
+            else:
+                values[name] = answer if convert is None else convert(answer)
     return failures
 
 

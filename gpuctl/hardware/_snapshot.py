@@ -1,39 +1,15 @@
 """The readings of one GPU at one time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gpuctl.errors import GpuError, NoDataError
 from gpuctl.hardware._catalogue import CATALOGUE, Readings
+from gpuctl.hardware._reasons import Reasons
 from gpuctl.hardware._throttle import ThrottleReason
 
 if TYPE_CHECKING:
     from gpuctl.hardware._device import Device
-
-
-class _Reasons(Mapping[str, GpuError]):
-    """The fields that failed. It also answers for one that was not asked for, which is None too."""
-
-    def __init__(self, failed: Mapping[str, GpuError], asked: tuple[str, ...]) -> None:
-        self._failed = failed
-        self._asked = asked
-
-    def __getitem__(self, name: str) -> GpuError:
-        if name in CATALOGUE and name not in self._asked:
-            return NoDataError(f"{name} was not asked for; name it in snapshot()")
-        return self._failed[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._failed
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self._asked if name in self._failed)
-
-    def __len__(self) -> int:
-        return len(self._failed)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 class Snapshot(Readings):
@@ -50,7 +26,7 @@ class Snapshot(Readings):
 
     device: "Device | None" = None
     time: float | None = None
-    missing: Mapping[str, GpuError] = _Reasons({}, ())
+    missing: Mapping[str, GpuError] = Reasons({}, ())
 
     if not TYPE_CHECKING:  # Type checkers derive the keywords from the attributes.
 
@@ -63,12 +39,12 @@ class Snapshot(Readings):
                     failed.setdefault(name, NoDataError("No data"))
                 elif name in failed:
                     raise ValueError(f"{name} cannot both have a value and be missing")
-            self.__dict__["missing"] = _Reasons(failed, asked)
+            self.__dict__["missing"] = Reasons(failed, asked)
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of the fields that were asked for."""
-        assert isinstance(self.missing, _Reasons)
+        assert isinstance(self.missing, Reasons)
         return self.missing._asked
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,17 +71,10 @@ def _plain(value: object) -> object:
     return value.names if isinstance(value, ThrottleReason) else value
 
 
-def assemble(
-    device: "Device",
-    time: float,
-    names: tuple[str, ...],
-    values: dict[str, Any],
-    missing: Mapping[str, GpuError],
-) -> Snapshot:
-    """Make a snapshot that takes over `values`, without the constructor's checks."""
+def assemble(device: "Device", time: float, values: dict[str, Any]) -> Snapshot:
+    """Make a snapshot that takes over a reading, without the constructor's checks."""
     values["device"] = device
     values["time"] = time
-    values["missing"] = _Reasons(missing, names)
     snapshot = object.__new__(Snapshot)
     object.__setattr__(snapshot, "__dict__", values)
     return snapshot

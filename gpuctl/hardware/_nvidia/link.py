@@ -1,6 +1,7 @@
 """The connection to one NVIDIA GPU."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from gpuctl import errors, nvml
@@ -8,9 +9,9 @@ from gpuctl.errors import GpuError
 from gpuctl.hardware._backend import Link, StaleLinkError
 from gpuctl.hardware._nvidia.processes import list_processes
 from gpuctl.hardware._nvidia.routes import ROUTES
-from gpuctl.hardware._nvidia.sources import Binder
+from gpuctl.hardware._nvidia.sweep import bind
 from gpuctl.hardware._pci import pci_address
-from gpuctl.hardware._plan import Planner, Reading
+from gpuctl.hardware._plan import Planner, Reading, all_missing
 from gpuctl.hardware._process import Process
 from gpuctl.nvml._library import nvml as library
 
@@ -71,7 +72,7 @@ class NvidiaLink:
             "driver_version": self._fact(nvml.nvmlSystemGetDriverVersion),
         }
         routes = {name: [r for r in ROUTES[name] if r.when(self.identity)] for name in ROUTES}
-        self.read = Planner(routes, Binder(handle), self._check_handle).read
+        self.read = Planner(routes, partial(bind, handle), self._check_handle).read
 
     def _fact(self, getter: Callable[..., _T], *args: object) -> _T | None:
         try:
@@ -133,7 +134,7 @@ class _Unreachable:
         return isinstance(self._error, errors.DeviceLostError)
 
     def read(self, names: tuple[str, ...]) -> Reading:
-        return {}, dict.fromkeys(names, self._error)
+        return all_missing(names, self._error)
 
     def processes(self) -> list[Process]:
         raise self._error
