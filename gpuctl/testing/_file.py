@@ -128,7 +128,7 @@ def _check_format(document: Any) -> None:
     version = next((value for key, value in document.items() if key.lower() == "format"), None)
     if type(version) is int and version > FORMAT:
         raise fail("format", f"{brief(version)} needs a newer gpuctl; this one reads {FORMAT}")
-    if type(version) is not int or version != FORMAT:
+    if version is True or version != FORMAT:
         raise fail("format", f'a node file starts with "format": {FORMAT}; got {brief(version)}')
 
 

@@ -40,7 +40,7 @@ def _text(value: Any) -> str:
     if isinstance(value, bytes):  # Drivers do give names that are not UTF-8.
         value = value.decode(errors="surrogateescape")
     if not isinstance(value, str) or "\0" in value:
-        raise ValueError(f"expected text without NUL characters, got {brief(value)}")
+        raise ValueError(f"expected text, without any NUL, got {brief(value)}")
     value.encode(errors="surrogateescape")  # Raises a ValueError for half a character.
     return value
 

@@ -125,7 +125,10 @@ def _write_versioned(library: "SimulatedNvml", info: Any, members: Any, *version
     version = outputs.required(info)[0].version
     matching = (struct for struct in versions if struct._presets_["version"] == version)
     struct = _first(matching, nvml.NVMLError_ArgumentVersionMismatch)
-    outputs.fill(library.handles, ctypes.cast(info, ctypes.POINTER(struct))[0], members)
+    # The driver clears the struct first, version and all.
+    outputs.fill(
+        library.handles, ctypes.cast(info, ctypes.POINTER(struct))[0], members | {"version": 0}
+    )
 
 
 @serves("nvmlDeviceGetGpuInstanceProfileInfo")
@@ -164,13 +167,9 @@ def _capacity(gpu: Gpu, id: int) -> int:
     return int(min(len(free_starts(gpu._instances, profile)), profile.count - made))
 
 
-def _instances(gpu: Gpu) -> list[GpuInstance]:
-    supported(gpu._spec.mig_mode or None)
-    return gpu._instances
-
-
 def _create(gpu: Gpu, id: int, start: int | None) -> GpuInstance:
-    instances, profile = _instances(gpu), _profile(gpu, id=id)
+    supported(gpu._spec.mig_mode or None)
+    instances, profile = gpu._instances, _profile(gpu, id=id)
     free = (s for s in free_starts(instances, profile) if start in (None, s))
     instances.append(GpuInstance(gpu, profile, _first(free, nvml.NVMLError_InsufficientResources)))
     return instances[-1]
@@ -195,13 +194,13 @@ def _destroy(instance: GpuInstance) -> None:
 
 @serves("nvmlDeviceGetGpuInstances", privileged=True)
 def _list(library: "SimulatedNvml", gpu: Gpu, id: int, array: Any, count: Any) -> None:
-    found = [i for i in _instances(gpu) if i.profile == _profile(gpu, id=id)]
+    found = [i for i in gpu._instances if i.profile == _profile(gpu, id=id)]
     _write_all(library, found, outputs.required(array), count)
 
 
 @serves("nvmlDeviceGetGpuInstanceById", privileged=True)
 def _by_id(gpu: Gpu, id: int) -> Any:
-    return _first((i for i in _instances(gpu) if i.id == id), nvml.NVMLError_NotFound)
+    return _first((i for i in gpu._instances if i.id == id), nvml.NVMLError_NotFound)
 
 
 @serves("nvmlGpuInstanceGetInfo")

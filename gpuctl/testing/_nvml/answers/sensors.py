@@ -94,6 +94,14 @@ def _memory_v2(library: "SimulatedNvml", device: Gpu | MigDevice, memory: Any) -
     outputs.fill(library.handles, memory[0], _memory(device))
 
 
+@serves("nvmlDeviceGetBAR1MemoryInfo", mig=True)
+def _bar1(device: Gpu | MigDevice) -> dict[str, int]:
+    """A GPU's is in its table of fixed answers. A slice has its share of that."""
+    whole = supported(recorded.look_up(device._gpu._spec.nvml, "nvmlDeviceGetBAR1MemoryInfo"))
+    eighths = device._instance.profile.size if isinstance(device, MigDevice) else 8
+    return {name: size * eighths // 8 for name, size in whole.items()}
+
+
 @serves("nvmlDeviceGetTemperature")
 def _temperature(gpu: Gpu, sensor: int) -> int:
     valid(sensor == nvml.NVML_TEMPERATURE_GPU)
@@ -144,6 +152,19 @@ def _ecc_errors(gpu: Gpu, kind: int, counter: int) -> int:
     return int(getattr(gpu._spec.ecc_errors, name))
 
 
+@serves("nvmlDeviceGetMemoryErrorCounter")
+def _ecc_errors_at(gpu: Gpu, kind: int, counter: int, location: int) -> int:
+    """Every simulated error is in device memory."""
+    errors = _ecc_errors(gpu, kind, counter)
+    supported(location in (nvml.NVML_MEMORY_LOCATION_DRAM, nvml.NVML_MEMORY_LOCATION_SRAM) or None)
+    return errors if location == nvml.NVML_MEMORY_LOCATION_DRAM else 0
+
+
+def _switch_links(gpu: Gpu) -> int:
+    gpus = {other.pci_address for other in gpu._node.gpus}
+    return sum(remote is not None and remote not in gpus for remote in gpu._spec.nvlinks)
+
+
 def _setting(key: str) -> Callable[[Gpu], int]:
     return lambda gpu: milli(getattr(gpu._spec, key))
 
@@ -157,6 +178,7 @@ FIELDS: dict[str, tuple[int, Callable[[Gpu], Any]]] = {
     "NVML_FI_DEV_MEMORY_TEMP": (_UINT, _plain("memory_temperature_c")),
     "NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION": (_UINT64, _thousandfold("energy_j")),
     "NVML_FI_DEV_NVLINK_LINK_COUNT": (_UINT, lambda gpu: len(gpu._spec.nvlinks) or None),
+    "NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT": (_UINT, _switch_links),
     "NVML_FI_DEV_POWER_AVERAGE": (_UINT, _thousandfold("power_average_w")),
     "NVML_FI_DEV_POWER_INSTANT": (_UINT, _thousandfold("power_w")),
     "NVML_FI_DEV_POWER_MIN_LIMIT": (_UINT, _setting("min_power_limit_w")),
@@ -186,6 +208,8 @@ def _field_values(gpu: Gpu, count: int, values: Any) -> None:
         else:
             field.nvmlReturn, field.valueType = nvml.NVML_SUCCESS, kind
             field.value.ullVal = value | _JUNK if kind == _UINT else value
+            if FIELDS[name][1] is _switch_links and not value:
+                field.valueType = field.value.ullVal = 0  # The driver leaves even the type unset.
 
 
 _BUFFERS = {  # The field behind a kind of sample, its period, and how many the driver keeps.
