@@ -64,13 +64,14 @@ def chosen_devices(args: argparse.Namespace) -> list[hardware.Device]:
     present = hardware.devices()
     if not present:
         raise CommandError(f"No GPU was found. {NO_GPU_ADVICE}")
-    if any(backend.is_simulated() for backend in backends()):
-        complain("These GPUs are simulated.")
     try:
         names = [name for option in args.device or () for name in option.split(",")]
-        return list(dict.fromkeys(map(hardware.device, names))) or present
+        chosen = list(dict.fromkeys(map(hardware.device, names))) or present
     except NotFoundError as error:
         raise CommandError(str(error), status=2) from None
+    if any(backend.is_simulated() for backend in backends()):
+        complain("These GPUs are simulated.")
+    return chosen
 
 
 def load_node(name: str) -> "Node":

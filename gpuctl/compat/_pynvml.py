@@ -59,11 +59,9 @@ wraps = functools.wraps
 libLoadLock = threading.Lock()
 convertStrBytes = _ensure_byte_strings
 
-for _name, _table in {
-    "_valClassMapping": _errors._CLASSES,
-    "_errcode_to_string": {code: _errors.error_string(code or 0) for code in _errors._CLASSES},
-}.items():
-    setattr(_errors.NVMLError, _name, dict(_table))
+_error: Any = _errors.NVMLError
+_error._valClassMapping = dict(_errors._CLASSES)
+_error._errcode_to_string = {cls.value: str(cls()) for cls in _errors._CLASSES.values()}
 
 
 def throwOnVersionMismatch(func: Callable[..., Any]) -> Callable[..., Any]:
