@@ -85,21 +85,29 @@ def translated(source: Any, cls: type[_S], *, drop: Sequence[str] = ()) -> _S:
     if isinstance(source, cls):
         return source
     target = cls()
-    for name in source._ctypes_:
-        if name == "version" or name in drop:
-            continue
-        raw = _member_bytes(source, name)
-        if name not in cls._ctypes_:
-            if raw.strip(b"\0"):
-                raise DCGMError_NotSupported(info=f"a {cls.__name__} has no {name}")
-            continue
-        place = getattr(cls, name)
-        if raw[place.size :].strip(b"\0"):
-            raise DCGMError_InsufficientSize(info=f"{name} does not fit in a {cls.__name__}")
-        ctypes.memmove(ctypes.addressof(target) + place.offset, raw, min(place.size, len(raw)))
+    _copy_members(source, target, ("version", *drop))
     return target
 
 
-def _member_bytes(value: Any, name: str) -> bytes:
-    place = getattr(type(value), name)
-    return ctypes.string_at(ctypes.addressof(value) + place.offset, place.size)
+def _copy_members(source: Any, target: Any, skip: Sequence[str] = ()) -> None:
+    kind = type(target)
+    for name, ctype, *_ in source._fields_:
+        if name in skip:
+            continue
+        start = ctypes.addressof(source) + getattr(type(source), name).offset
+        raw = ctypes.string_at(start, ctypes.sizeof(ctype))
+        if name not in kind._ctypes_:
+            if any(raw):
+                raise DCGMError_NotSupported(info=f"a {kind.__name__} has no {name}")
+        elif _item_size(ctype) != _item_size(kind._ctypes_[name]):
+            for items in zip(getattr(source, name), getattr(target, name), strict=True):
+                _copy_members(*items)
+        else:
+            place = getattr(kind, name)
+            if raw[place.size :].strip(b"\0"):
+                raise DCGMError_InsufficientSize(info=f"{name} does not fit in a {kind.__name__}")
+            ctypes.memmove(ctypes.addressof(target) + place.offset, raw, min(place.size, len(raw)))
+
+
+def _item_size(ctype: Any) -> int:
+    return ctypes.sizeof(ctype._type_ if issubclass(ctype, ctypes.Array) else ctype)
