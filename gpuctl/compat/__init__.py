@@ -7,14 +7,15 @@ import sys
 __all__ = ["install"]
 
 # Each is the file of that name here, with an underscore before it. Later ones may import earlier.
-_MODULES = ("pynvml",)
+_MODULES = ("pynvml", "dcgmvalue", "dcgm_structs", "dcgm_fields", "dcgm_agent")
 
 
 def install() -> None:
-    """Make `import pynvml` give gpuctl's binding. Call it before importing the tools that use it.
+    """Make NVIDIA's module names give gpuctl's bindings. Call it before tools import them.
 
-    The module is an object of its own, so a tool that patches it does not patch gpuctl. Code that
-    has imported the original keeps that. Calling this again changes nothing.
+    They are `pynvml`, `dcgm_agent`, `dcgm_structs`, `dcgm_fields` and `dcgmvalue`. Each is an
+    object of its own, so a tool that patches it does not patch gpuctl. Code that has imported an
+    original keeps that. Calling this again changes nothing.
     """
     for name in _MODULES:
         path = os.path.join(os.path.dirname(__file__), f"_{name}.py")

@@ -1,0 +1,9 @@
+"""Types for the `dcgmvalue` that `gpuctl.compat.install()` provides."""
+
+from gpuctl.dcgm._blanks import *
+
+class DcgmValue:
+    value: float | str | None
+    def __init__(self, value: float | str | None) -> None: ...
+    def SetFromInt32(self, i32Value: int) -> None: ...
+    def IsBlank(self) -> bool: ...
