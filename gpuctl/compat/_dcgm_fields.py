@@ -15,6 +15,7 @@ globals().update(_shared.binding_names(lambda name, _: name.startswith(_shared.F
 globals().update({name: chr(value) for name, value in globals().items() if name[:8] == "DCGM_FT_"})
 
 dcgm_structs = _importlib.import_module("dcgm_structs")
+_PrintableStructure = dcgm_structs._PrintableStructure
 dcgmFP = _shared.function_pointer
 c_dcgm_field_eid_t = _ctypes.c_uint32
 c_dcgm_field_output_format_t = _dcgm.c_dcgm_field_output_format_t

@@ -64,6 +64,7 @@ globals().update(
     }
 )
 
+_dcgmRecvUpdates_t = _ctypes.c_void_p
 _dcgmReturn_t = _ctypes.c_uint
 libLoadLock = threading.Lock()
 dcgmExceptionClass = _errors._CLASSES.get

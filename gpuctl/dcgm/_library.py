@@ -55,6 +55,7 @@ class Session:
         embedded: Whether its engine has been started and not stopped.
         connected: Whether it has started the threads of a client, which run until dcgmShutdown.
         forked: Whether those threads were left behind in a parent process.
+        exited: Whether they were stopped because the process is ending.
         callbacks: The policy callbacks that it may still call, with their engine's handle.
     """
 
@@ -62,6 +63,7 @@ class Session:
         self.embedded = False
         self.connected = False
         self.forked = False
+        self.exited = False
         self.callbacks: list[tuple[int, Thunk]] = []
 
     def reraise(self, handle: int | None = None) -> None:
@@ -162,6 +164,7 @@ class DcgmLibrary(Library):
         running = (session.embedded or session.connected) and not session.forked
         if running and self._loaded and (address := self._loaded.address("dcgmShutdown")):
             function_pointer("dcgmShutdown", address)()
+            session.exited = True
             session.reraise()
 
 

@@ -1,5 +1,6 @@
 """Types for the `dcgm_agent` that `gpuctl.compat.install()` provides."""
 
+import functools as functools
 from collections.abc import Callable
 from ctypes import *
 from typing import Any, TypeVar

@@ -22,6 +22,7 @@ SHORTNAME_LENGTH: int
 TAG_LENGTH: int
 UNIT_LENGTH: int
 c_dcgm_field_eid_t = c_uint32
+_PrintableStructure = dcgm_structs._PrintableStructure
 
 class c_dcgm_field_meta_t(Structure):
     fieldId: int

@@ -6,7 +6,7 @@ import string as string
 import sys as sys
 import threading as threading
 from ctypes import *
-from ctypes import Structure, Union, c_uint
+from ctypes import Structure, Union, c_uint, c_void_p
 from typing import Any, ClassVar
 
 import dcgmvalue as dcgmvalue
@@ -44,6 +44,7 @@ c_dcgmRunMnDiag_t = _dcgm.c_dcgmRunMnDiag_v1
 c_dcgmRunningProcess_t = _dcgm.c_dcgmRunningProcess_v1
 c_dcgmWorkloadPowerProfile_t = _dcgm.c_dcgmWorkloadPowerProfile_v1
 
+_dcgmRecvUpdates_t = c_void_p
 _dcgmReturn_t = c_uint
 dcgmLib: Any
 libLoadLock: threading.Lock

@@ -86,6 +86,25 @@ def test_a_script_for_nvidias_files_runs_on_a_real_library(tmp_path):
     assert printed == f"8 {sorted([*range(8)] * 2)}"
 
 
+def test_a_destructor_that_cleans_up_after_exit_is_quiet():
+    code = """
+        import gpuctl.compat
+        gpuctl.compat.install()
+        import dcgm_agent
+
+        class Engine:
+            def __init__(self):
+                dcgm_agent.dcgmInit()
+                self.handle = dcgm_agent.dcgmStartEmbedded(1)
+
+            def __del__(self):
+                print(dcgm_agent.dcgmStopEmbedded(self.handle))
+
+        engine = Engine()
+    """
+    assert run_python(code, env=environment()) == "0"
+
+
 def test_a_bare_call_with_an_older_link_status_is_translated(nvidia):
     def fill(status):
         status.numGpus, status.numNvSwitches = 2, 2
