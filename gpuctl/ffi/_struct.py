@@ -76,7 +76,8 @@ def struct(
         cls._presets_ = {k: v(cls) if callable(v) else v for k, v in presets.items()}
         for name, ctype in cls._ctypes_.items():
             if _is_text(ctype):
-                setattr(cls, name, _TextMember(getattr(cls, name)))
+                # Not getattr: CPython caches what that finds on a union, and setattr leaves it.
+                setattr(cls, name, _TextMember(vars(cls)[name]))
         return cls
 
     return lay_out

@@ -24,6 +24,7 @@ from gpuctl.ffi import (
     Ref,
     Struct,
     Text,
+    Union,
     ensure_byte_strings,
     fill_member,
     struct,
@@ -259,3 +260,14 @@ def test_a_lasting_callback_stays_alive_and_keeps_its_exception(lib):
     with pytest.raises(ZeroDivisionError):
         thunk.reraise()
     assert fire(6) == 2
+
+
+def test_text_in_a_union_reads_as_text():
+    @struct(None)
+    class Either(Union):
+        number: c_int
+        text: c_char * 8
+
+    either = Either()
+    either.text = "abc"
+    assert either.text == "abc"

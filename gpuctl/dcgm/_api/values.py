@@ -16,16 +16,13 @@ from gpuctl.ffi.ctype import Double, Int, Int64, UInt, UInt16, UInt64
 
 
 @struct(None)
-class _AnyValue(Union):
+class c_dcgmFieldValue_v1_value(Union):
+    """A sample, as whichever type its field has."""
+
     i64: Int64
     dbl: Double
     str: Text256
     blob: Annotated[Numbers, c_byte * 4096]
-
-
-# CPython caches a union's first descriptor of `str` for good; a subclass gets the decoding one.
-class c_dcgmFieldValue_v1_value(_AnyValue):
-    """A sample, as whichever type its field has."""
 
 
 @versioned("dcgmFieldValue_v1")
