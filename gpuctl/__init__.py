@@ -27,6 +27,8 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from gpuctl import compat as compat
+    from gpuctl import dcgm as dcgm
+    from gpuctl import engine as engine
     from gpuctl import errors as errors
     from gpuctl import nvml as nvml
     from gpuctl import testing as testing
@@ -44,7 +46,7 @@ if _TYPE_CHECKING:
         snapshot,
     )
 else:
-    _PACKAGES = ("compat", "errors", "nvml", "testing")
+    _PACKAGES = ("compat", "dcgm", "engine", "errors", "nvml", "testing")
     _HOMES = dict.fromkeys(__all__, "hardware") | {"GpuError": "errors"}
 
     def __getattr__(name: str) -> object:

@@ -20,7 +20,6 @@ from gpuctl.testing._spec import Pinned
 # argument takes.
 FIXED_GETTERS = {
     "nvmlDeviceGetAccountingBufferSize": 0,
-    "nvmlDeviceGetAccountingMode": 0,
     "nvmlDeviceGetArchitecture": 0,
     "nvmlDeviceGetBAR1MemoryInfo": 0,
     "nvmlDeviceGetBoardId": 0,
@@ -155,6 +154,7 @@ def _gpu(gpu: hardware.Device, count: int, users: dict[str, str]) -> dict[str, A
         "pci_address": gpu.pci_address,
         "pci_id": pci and pci.pciDeviceId,
         "pci_subsystem_id": pci and pci.pciSubSystemId,
+        "accounting_mode": {0: False, 1: True}.get(ask("nvmlDeviceGetAccountingMode")),
         "compute_mode": ask("nvmlDeviceGetComputeMode"),
         **_topology(ask, count),
         **_ecc(ask),

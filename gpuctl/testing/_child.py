@@ -15,8 +15,7 @@ import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from gpuctl.testing._nvml import entry_points
-from gpuctl.testing._nvml.library import SimulatedNvml
+from gpuctl.testing._nvml.library import NVML, SimulatedNvml
 
 if TYPE_CHECKING:
     from gpuctl.testing._node import Node
@@ -44,13 +43,13 @@ def serve(slot: int) -> None:
             node.clock.follow_real_time()
             # This simulation never ends, so an error in it cannot wait for that.
             simulated = SimulatedNvml(node, on_error=traceback.print_exception)
-            entry_points.serve_for_good(simulated)
+            NVML.served.insert(0, simulated)
             _kept.append(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(_look_up))
         ctypes.c_void_p.from_address(slot).value = ctypes.cast(_kept[0], ctypes.c_void_p).value
 
 
 def _look_up(symbol: bytes) -> int | None:
-    return entry_points.address_of(symbol.decode())
+    return NVML.address_of(symbol.decode())
 
 
 def _received() -> "Node":

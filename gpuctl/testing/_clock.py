@@ -83,6 +83,11 @@ class Clock:
             heapq.heappush(self._due, (self._us + delay, self._scheduled, action))
             guard.lock.notify_all()
 
+    def __getstate__(self) -> dict[str, object]:
+        # A library's samplers belong to this process.
+        due = sorted(entry for entry in self._due if not isinstance(entry[2], Sampler))
+        return {**vars(self), "_due": due}
+
     def _run_until(self, end_us: int) -> None:
         # An action that looks at the clock must not start the ones after it.
         origin, self._real_origin_us = self._real_origin_us, None
@@ -108,3 +113,23 @@ class Clock:
                     left = min(left, (self._due[0][0] - self._us) / SECOND)
                 guard.lock.wait(left)
                 self._present()
+
+
+class Sampler:
+    """Does something now and then on a clock, until it is stopped."""
+
+    def __init__(self, clock: Clock, period_us: int, action: Callable[[], object]) -> None:
+        self._clock = clock
+        self._period_s = max(period_us, 1) / SECOND
+        self._action: Callable[[], object] | None = action
+        clock._schedule(self._period_s, self)
+
+    def __call__(self) -> None:
+        """Take a turn, and book the next."""
+        if self._action is not None:
+            self._clock._schedule(self._period_s, self)
+            self._action()
+
+    def stop(self) -> None:
+        """Take no more turns."""
+        self._action = None

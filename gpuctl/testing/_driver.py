@@ -75,7 +75,7 @@ class Driver:
     def _apply(self, keys: dict[str, object]) -> None:
         self._spec = dataclasses.replace(self._spec, **keys)  # type: ignore[arg-type]
         for view in self._node._views:
-            view.on_driver_change()
+            view.on_software_change()
 
     def _older_than(self, version: str) -> bool:
         return _numbers(self.version) < _numbers(version)

@@ -42,6 +42,8 @@ class Calls(collections.deque[Call]):
 @functools.lru_cache(maxsize=4096)
 def matches(pattern: str, symbol: str) -> bool:
     """Whether a name or a pattern with `*` means this symbol. Without a suffix, all versions."""
+    if pattern.lower().startswith("dcgm") != symbol.lower().startswith("dcgm"):
+        return False  # Each library has its own codes, so a pattern is for one.
     return any(fnmatch.fnmatchcase(name, pattern) for name in (symbol, base_name(symbol)))
 
 

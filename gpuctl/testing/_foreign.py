@@ -11,7 +11,7 @@ from typing import Any
 from gpuctl.errors import LibraryNotFoundError
 from gpuctl.ffi import function_pointer
 from gpuctl.nvml._library import SONAME
-from gpuctl.testing._nvml import entry_points
+from gpuctl.testing._nvml.library import NVML
 
 # What nvidia-ml-py and its vendored copies call their state.
 _LIBRARY, _CACHE, _COUNT = "nvmlLib", "_nvmlGetFunctionPointer_cache", "_nvmlLib_refcount"
@@ -28,7 +28,7 @@ def _is_nvml(name: object) -> bool:
 
 def _new_function(library: ctypes.CDLL, symbol: str) -> Any:
     try:
-        address = entry_points.SOURCE.address(symbol)
+        address = NVML.address(symbol)
     except LibraryNotFoundError:
         address = None
     if address is None:
@@ -62,7 +62,7 @@ def _ctypes_patched() -> Iterator[None]:
     def __init__(self: Any, name: Any, *args: Any, **kwargs: Any) -> None:
         if not _is_nvml(name):
             return open_(self, name, *args, **kwargs)  # type: ignore[no-any-return]
-        if not entry_points.SOURCE.installed:
+        if not NVML.installed:
             raise OSError(f"{name}: cannot open shared object file: No such file or directory")
         self.__class__ = _OpenedInSimulation
         return _OpenedInSimulation.__init__(self, name)
@@ -108,7 +108,7 @@ def forget_functions() -> None:
     _functions.clear()
     for copy in _copies():
         copy[_CACHE].clear()
-        if not entry_points.SOURCE.installed:
+        if not NVML.installed:
             copy[_LIBRARY] = None
 
 

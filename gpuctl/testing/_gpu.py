@@ -45,10 +45,11 @@ class Gpu(Runner):
         self.locked_graphics_mhz: tuple[int, int] | None = None
         self.locked_memory_mhz: tuple[int, int] | None = None
         self._gpu = self
-        self._node = node
+        self._node: Node = node
         self._clock = node.clock
         self._spec: GpuSpec = dataclasses.replace(spec, processes=(), mig_devices=(), readings={})
         self._workloads: list[Workload] = []
+        self._accounted: dict[int, Workload] = {}
         self._instances: list[GpuInstance] = []
         self._throttled = ThrottleReason.NONE
         self._pinned: dict[str, Any] = {}
@@ -213,7 +214,8 @@ class Gpu(Runner):
         if not self._spec.lost:
             self._spec = dataclasses.replace(self._spec, lost=True)
             self._emit("xid", _XID_OFF_THE_BUS)
-            self._workloads.clear()
+            for workload in list(self._workloads):
+                workload._stop()
             self._changed()
 
     def _add_ecc_errors(self, corrected: int, uncorrected: int) -> None:

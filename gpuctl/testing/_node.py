@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from gpuctl._support import suggest
 from gpuctl.testing import _file
 from gpuctl.testing._clock import Clock, microseconds
+from gpuctl.testing._dcgm.service import DcgmService, dcgm_code, dcgm_symbols
 from gpuctl.testing._driver import Driver
 from gpuctl.testing._faults import Calls, Fault, matches
 from gpuctl.testing._gpu import Gpu
@@ -20,13 +21,13 @@ from gpuctl.testing._spec import NodeSpec
 
 
 class View(Protocol):
-    """A simulated library, which has to hear of what happens on its node."""
+    """A simulated library or engine, which has to hear of what happens on its node."""
 
     def on_event(self, gpu: Gpu, kind: str, data: int) -> None:
-        """Deliver an event."""
+        """Hear of something that happened to a GPU."""
 
-    def on_driver_change(self) -> None:
-        """Note that the driver was replaced, and its handles with it."""
+    def on_software_change(self) -> None:
+        """Hear that a driver or a library was replaced."""
 
 
 class Node:
@@ -38,6 +39,7 @@ class Node:
         gpus: Its GPUs, in NVML's order.
         clock: Its time.
         driver: Its NVIDIA driver.
+        dcgm: Its DCGM.
         host: Its CPUs and processes.
         privileged: Whether callers count as root. Setters need that.
         calls: What has been called, for assertions.
@@ -48,11 +50,12 @@ class Node:
         self.calls = Calls()
         self._faults: list[Fault] = []
         self._views: list[View] = []
+        self.dcgm = DcgmService(self)
         self._fill(NodeSpec())
 
     def _fill(self, spec: NodeSpec, seed: int = 0) -> "Node":
         self.privileged = spec.privileged
-        self.driver = Driver(self, spec.driver)
+        self.driver: Driver = Driver(self, spec.driver)
         self.host = NodeHost(self, spec.host)
         gpus = []
         for index, gpu in enumerate(identified(spec.gpus, seed)):
@@ -134,12 +137,14 @@ class Node:
 
         Args:
             symbol: Its name. Without a version suffix that means every version; `*` is a wildcard.
-            code: A return code, its name such as "NOT_SUPPORTED", or its `NVMLError` class.
+                It is NVML's unless it starts with "dcgm".
+            code: A return code, its name such as "NOT_SUPPORTED", or its exception class.
             times: How many calls fail; by default all, until the fault is cleared.
             gpu: Fail only calls about this GPU.
             after: Seconds until the fault starts.
         """
-        return self._add_fault(symbol, gpu, times, after, error_code(code), 0)
+        number = dcgm_code(code) if _is_dcgm(symbol) else error_code(code)
+        return self._add_fault(symbol, gpu, times, after, number, 0)
 
     def slow(
         self,
@@ -174,8 +179,9 @@ class Node:
         code: int | None,
         delay_s: float,
     ) -> Fault:
-        if not any(matches(symbol, known) for known in known_symbols()):
-            raise ValueError(f"NVML has no function {symbol!r}.{suggest(symbol, known_symbols())}")
+        name, known = ("DCGM", dcgm_symbols()) if _is_dcgm(symbol) else ("NVML", known_symbols())
+        if not any(matches(symbol, function) for function in known):
+            raise ValueError(f"{name} has no function {symbol!r}.{suggest(symbol, known)}")
         index = gpu.index if isinstance(gpu, Gpu) else gpu
         if index is not None and index not in range(len(self.gpus)):
             raise ValueError(f"gpu={gpu!r}: this node has {len(self.gpus)} GPUs")
@@ -198,6 +204,10 @@ class Node:
         names = [gpu.name for gpu in self.gpus]
         kinds = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
         return f"<Node with {kinds or 'no GPUs'}>"
+
+
+def _is_dcgm(symbol: str) -> bool:
+    return symbol.lower().startswith("dcgm")
 
 
 NodeLike = Node | str | os.PathLike[str]

@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Iterator
 
 from gpuctl import host
-from gpuctl.nvml._library import nvml as library
 from gpuctl.testing import _foreign
+from gpuctl.testing._dcgm.library import DCGM, SimulatedDcgm
 from gpuctl.testing._host import SimulatedHost
 from gpuctl.testing._node import Node, NodeLike, as_node
-from gpuctl.testing._nvml import entry_points
-from gpuctl.testing._nvml.library import SimulatedNvml
+from gpuctl.testing._nvml.library import NVML, SimulatedNvml
 
 
 @contextlib.contextmanager
@@ -27,18 +26,17 @@ def simulate(node: NodeLike = "h100", *, initialized: bool = False) -> Iterator[
     """
     node = as_node(node)
     with contextlib.ExitStack() as undo:
-        simulated = SimulatedNvml(node, on_exports_change=_look_up_again)
-        undo.callback(simulated.close)
-        undo.enter_context(entry_points.serving(simulated))
+        nvml = SimulatedNvml(node, on_exports_change=_look_up_again)
+        undo.enter_context(NVML.serving(nvml))
+        undo.enter_context(DCGM.serving(SimulatedDcgm(node)))
         carried_over = undo.enter_context(_foreign.redirected(load=initialized))
-        simulated.initializations = max(carried_over, int(initialized))
-        library.push(entry_points.SOURCE)
-        undo.callback(library.pop)
+        nvml.initializations = max(carried_over, int(initialized))
         undo.callback(setattr, host, "current", host.current)
         host.current = SimulatedHost(node)
         yield node
 
 
 def _look_up_again() -> None:
-    library.refresh()
+    SimulatedNvml.declarations.refresh()
+    SimulatedDcgm.declarations.refresh()
     _foreign.forget_functions()

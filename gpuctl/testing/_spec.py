@@ -175,6 +175,7 @@ class GpuSpec:
     supported_clocks: tuple[ClockChoice, ...] = ()
 
     persistence_mode: bool | None = None
+    accounting_mode: bool | None = None
     compute_mode: Annotated[int, between(0, 3)] = 0
 
     mig_mode: bool | None = None

@@ -19,6 +19,9 @@ class Workload:
         self._runner = runner
         self._spec = spec
         self._stopped = False
+        self._started_us = 0
+        self._ended_us: int | None = None
+        self._most_bytes = spec.memory_bytes or 0
 
     @property
     def pid(self) -> int:
@@ -52,19 +55,25 @@ class Workload:
     def _start(self) -> None:
         if not self._stopped:
             self._runner._admit(self._spec, None)
-            self._runner._gpu._workloads.append(self)
-            self._runner._gpu._changed()
+            gpu = self._runner._gpu
+            gpu._workloads.append(self)
+            self._started_us = gpu._clock._us
+            if gpu._spec.accounting_mode:
+                gpu._accounted[self.pid] = self
+            gpu._changed()
 
     def _change(self, given: dict[str, object]) -> None:
         spec = read_object(ProcessSpec, given, "", self._spec)
         self._runner._admit(spec, self)
         self._spec = spec
+        self._most_bytes = max(self._most_bytes, spec.memory_bytes or 0)
         self._runner._gpu._changed()
 
     def _stop(self) -> None:
         self._stopped = True
         if self in self._runner._gpu._workloads:
             self._runner._gpu._workloads.remove(self)
+            self._ended_us = self._runner._gpu._clock._us
             self._runner._gpu._changed()
 
     @property

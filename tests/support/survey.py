@@ -18,7 +18,7 @@ PLAIN = """
     GetEccMode GetSupportedMemoryClocks GetComputeRunningProcesses GetGraphicsRunningProcesses
     GetMPSComputeRunningProcesses GetComputeRunningProcesses_v2 GetMigMode GetMaxMigDeviceCount
     IsMigDeviceHandle GetGpuInstanceId GetComputeInstanceId GetAttributes
-    GetDeviceHandleFromMigDeviceHandle
+    GetDeviceHandleFromMigDeviceHandle GetAccountingMode GetAccountingPids
 """
 ONE_NUMBER = {
     "GetMemoryInfo": [pynvml.nvmlMemory_v2, 7],
@@ -39,6 +39,7 @@ ONE_NUMBER = {
     "GetGpuInstanceProfileInfoById": [0, 9, 19],
     "GetGpuInstanceRemainingCapacity": [0, 9, 19],
     "GetGpuInstanceById": [2],
+    "GetAccountingStats": [1],
 }
 
 

@@ -8,7 +8,7 @@ from gpuctl.testing._gpu import Gpu
 from gpuctl.testing._mig import MigDevice
 from gpuctl.testing._nvml import outputs
 from gpuctl.testing._nvml.answers.sensors import check_may_see_whole
-from gpuctl.testing._nvml.registry import serves, supported
+from gpuctl.testing._nvml.registry import serves, supported, valid
 from gpuctl.testing._sensors import UTILIZATION_TICK, tick
 
 if TYPE_CHECKING:
@@ -83,3 +83,38 @@ def _process_name(library: "SimulatedNvml", pid: int) -> str:
     if name is None:
         raise nvml.NVMLError_NotFound
     return name
+
+
+serves("nvmlDeviceGetAccountingMode")(lambda gpu: gpu._spec.accounting_mode)
+
+
+@serves("nvmlDeviceSetAccountingMode", privileged=True)
+def _set_accounting(gpu: Gpu, mode: int) -> None:
+    supported(gpu._spec.accounting_mode)
+    valid(mode < 2)
+    if not mode:
+        gpu._accounted.clear()
+    gpu._update(accounting_mode=bool(mode))
+
+
+@serves("nvmlDeviceGetAccountingPids")
+def _accounted_pids(gpu: Gpu) -> list[int]:
+    supported(gpu._spec.accounting_mode)
+    return list(gpu._accounted)
+
+
+@serves("nvmlDeviceGetAccountingStats")
+def _accounted(gpu: Gpu, pid: int) -> dict[str, int]:
+    supported(gpu._spec.accounting_mode)
+    if pid not in gpu._accounted:
+        raise nvml.NVMLError_NotFound
+    workload = gpu._accounted[pid]
+    ended = workload._ended_us
+    return {
+        "gpuUtilization": workload._spec.utilization_percent,
+        "memoryUtilization": workload._memory_utilization,
+        "maxMemoryUsage": workload._most_bytes,
+        "time": 0 if ended is None else (ended - workload._started_us) // 1000,
+        "startTime": gpu._clock._epoch_us + workload._started_us,
+        "isRunning": ended is None,
+    }

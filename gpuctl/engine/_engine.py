@@ -1,0 +1,303 @@
+"""Starting or reaching an engine, and all that it offers."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from gpuctl import dcgm, host
+from gpuctl.dcgm._library import dcgm as library
+from gpuctl.engine import _config, _diagnostics, _entities, _introspection, _topology
+from gpuctl.engine._client import Client, positive_seconds
+from gpuctl.engine._config import ComputeMode, Config
+from gpuctl.engine._entities import Entity, Group, Selection, resolve
+from gpuctl.engine._fields import FieldName, name_of, routes_of
+from gpuctl.engine._health import Health, HealthWatch
+from gpuctl.engine._policy import Policy
+from gpuctl.engine._samples import Samples, read_now
+from gpuctl.engine._statistics import Job, ProcessWatch
+from gpuctl.engine._watch import Watch
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_DAY_S = 86400
+_ALWAYS_DUE_S = 0.001
+
+
+class Engine:
+    """A DCGM engine, from `embedded()` or `connect()`. Closing it closes all that it opened.
+
+    Wherever a method takes `on`, that selects entities: a GPU's id, UUID or PCI address, a
+    `Device`, an `Entity`, several of those, or a `Group`. The default is every GPU.
+    """
+
+    def __init__(self, handle: dcgm.DcgmHandle, stop: Callable[[dcgm.DcgmHandle], object]) -> None:
+        self._client = Client(handle)
+        self._stop = stop
+
+    @property
+    def handle(self) -> dcgm.DcgmHandle:
+        """The handle that the functions of `gpuctl.dcgm` take."""
+        return self._client.handle
+
+    def close(self) -> None:
+        """End its watches, groups, policies and jobs, and let go of the engine."""
+        client = self._client
+        if not client.closed:
+            try:
+                client.close()
+            finally:
+                if client.is_ours:
+                    self._stop(client._handle)
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _gpus(self, on: Selection) -> list[Entity]:
+        return resolve(self._client, on, only_gpus=True)
+
+    # What there is
+
+    def gpus(self) -> list[Entity]:
+        """Return every GPU. A lost one keeps its id."""
+        return _entities.gpus(self._client)
+
+    def mig_instances(self) -> list[Entity]:
+        """Return every MIG GPU instance and compute instance, each with its `parent`."""
+        return _entities.mig_instances(self._client)
+
+    def switches(self) -> list[Entity]:
+        """Return every NVSwitch."""
+        return _entities.switches(self._client)
+
+    def group(self, on: Selection = None, *, name: str | None = None) -> Group:
+        """Make a group in the engine."""
+        return Group(self._client, resolve(self._client, on), name)
+
+    def topology(self) -> dict[Entity, _topology.GpuTopology]:
+        """Return each GPU's nearest CPUs and its path to each other GPU."""
+        return _topology.topology(self._client, self.gpus())
+
+    def select(self, count: int, *, on: Selection = None, healthy: bool = True) -> list[Entity]:
+        """Return the `count` best-connected GPUs, by default passing over unhealthy ones.
+
+        Raises:
+            InsufficientResourcesError: There are not that many.
+        """
+        return _topology.select(self._client, self._gpus(on), count, healthy=healthy)
+
+    def status(self) -> _introspection.EngineStatus:
+        """Return the engine's version, health, cost and modules."""
+        return _introspection.status(self._client)
+
+    # Readings
+
+    def read(self, *fields: FieldName, on: Selection = None) -> Samples:
+        """Read fields from the driver once. They are named as for `watch`."""
+        return read_now(self._client, resolve(self._client, on), routes_of(fields))
+
+    def watch(
+        self, *fields: FieldName, on: Selection = None, interval: float = 1, keep: float = 600
+    ) -> Watch:
+        """Have the engine sample fields every `interval` seconds, and keep them `keep` seconds.
+
+        A field is a name from `gpuctl.fields()`, in that name's unit, or a `DCGM_FI_*` name or id,
+        in DCGM's. With none, these are the default fields that DCGM has.
+        """
+        return Watch(self._client, resolve(self._client, on), routes_of(fields), interval, keep)
+
+    def profiling_fields(self, gpu: _entities.One = 0) -> list[str]:
+        """Return the names of the profiling fields that a GPU has, for `watch`."""
+        (entity,) = self._gpus(gpu)
+        found = dcgm.dcgmProfGetSupportedMetricGroups(self.handle, entity.id)
+        groups = found.metricGroups[: found.numMetricGroups]
+        ids = {number for group in groups for number in group.fieldIds[: group.numFieldIds]}
+        return [name_of(number) for number in sorted(ids)]
+
+    @contextlib.contextmanager
+    def profiling_paused(self) -> Iterator[None]:
+        """Leave the GPUs' counters to another profiler. Profiling fields are missing meanwhile."""
+        dcgm.dcgmProfPause(self.handle)
+        try:
+            yield
+        finally:
+            self._client.release(dcgm.dcgmProfResume)
+
+    # Health
+
+    def health(self, on: Selection = None, *, systems: Iterable[str] | None = None) -> Health:
+        """Check once. Checks of a rate, such as thermal throttling, need `watch_health`."""
+        # The engine reads a field again only when it is due, and an old sample would hide a fault.
+        with self.watch_health(on, systems=systems, interval=_ALWAYS_DUE_S) as watch:
+            host.current.sleep(_ALWAYS_DUE_S)
+            return watch.check()
+
+    def watch_health(
+        self, on: Selection = None, *, systems: Iterable[str] | None = None, interval: float = 1
+    ) -> HealthWatch:
+        """Start sampling for health checks.
+
+        `systems` are some of "pcie", "nvlink", "memory", "inforom", "thermal", "power", "driver"
+        and "switch"; by default all.
+        """
+        return HealthWatch(self._client, resolve(self._client, on), systems, interval)
+
+    def policy(
+        self,
+        on: Selection = None,
+        *,
+        temperature_c: int | None = None,
+        power_w: int | None = None,
+        retired_pages: int | None = None,
+        double_bit_ecc: bool = False,
+        xid: bool = False,
+        pcie_replays: bool = False,
+        nvlink_errors: bool = False,
+        interval: float = 1,
+    ) -> Policy:
+        """Watch for readings above these limits, and for these errors.
+
+        A GPU has one policy for all of the engine's clients. The earlier one comes back when this
+        is closed. DCGM reports each condition of a GPU at most once in five seconds.
+        """
+        limits = {
+            "temperature_c": temperature_c,
+            "power_w": power_w,
+            "retired_pages": retired_pages,
+        }
+        errors = {"double_bit_ecc": double_bit_ecc, "xid": xid}
+        errors |= {"pcie_replays": pcie_replays, "nvlink_errors": nvlink_errors}
+        return Policy(self._client, self._gpus(on), {**limits, **errors}, interval)
+
+    def diagnose(
+        self,
+        level: int = 1,
+        *,
+        on: Selection = None,
+        progress: Callable[[_diagnostics.Progress], object] | None = None,
+    ) -> _diagnostics.Diagnosis:
+        """Run DCGM's tests, from level 1 (seconds) to 4 (hours). An interrupt stops them.
+
+        `progress` is called in this thread, a few times a second.
+        """
+        return _diagnostics.diagnose(self._client, self._gpus(on), level, progress)
+
+    # Settings
+
+    def config(self, on: Selection = None, *, target: bool = False) -> dict[Entity, Config]:
+        """Return each GPU's settings, or those that the engine has been told to keep."""
+        return _config.get(self._client, self._gpus(on), target=target)
+
+    def configure(
+        self,
+        on: Selection = None,
+        *,
+        power_limit_w: int | None = None,
+        compute_mode: ComputeMode | None = None,
+        ecc_mode: bool | None = None,
+        sm_clock_mhz: int | None = None,
+        memory_clock_mhz: int | None = None,
+    ) -> None:
+        """Change settings, which stay after the engine is closed. Changing ECC resets the GPU.
+
+        Raises:
+            ConfigError: Some failed; its `errors` say which, on which GPU, and why.
+        """
+        config = Config(
+            power_limit_w=power_limit_w,
+            compute_mode=compute_mode,
+            ecc_mode=ecc_mode,
+            sm_clock_mhz=sm_clock_mhz,
+            memory_clock_mhz=memory_clock_mhz,
+        )
+        _config.apply(self._client, self._gpus(on), config)
+
+    def enforce(self, on: Selection = None) -> None:
+        """Apply again what `configure` has set, in case something else has changed it."""
+        _config.apply(self._client, self._gpus(on), None)
+
+    # Statistics
+
+    def job(
+        self,
+        name: str | None = None,
+        *,
+        on: Selection = None,
+        interval: float = 1,
+        keep: float = _DAY_S,
+    ) -> Job:
+        """Start a job's statistics. As root, this leaves the GPUs' accounting mode on."""
+        return Job(self._client, self._gpus(on), name, interval, keep)
+
+    def watch_processes(
+        self, on: Selection = None, *, interval: float = 1, keep: float = _DAY_S
+    ) -> ProcessWatch:
+        """Start statistics by process. It needs accounting mode, which as root it leaves on."""
+        return ProcessWatch(self._client, self._gpus(on), interval, keep)
+
+
+# How many open `Engine`s share the embedded engine of each library.
+_sharers: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
+_starting = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def embedded() -> Engine:
+    """Run an engine inside this process. All that are open share one, which stops with the last."""
+    with _starting:
+        session = library.session
+        # One that other code started through the binding is theirs to stop.
+        sharers = _sharers.get(session) or int(session.embedded)
+        dcgm.dcgmInit()
+        handle = dcgm.dcgmStartEmbedded(dcgm.DCGM_OPERATION_MODE_AUTO)
+        _sharers[session] = sharers + 1
+    return Engine(handle, _stop_if_last)
+
+
+def _stop_if_last(handle: dcgm.DcgmHandle) -> None:
+    with _starting:
+        _sharers[library.session] -= 1
+        if not _sharers[library.session]:
+            dcgm.dcgmStopEmbedded(handle)
+
+
+def connect(address: str | os.PathLike[str] = "localhost", *, timeout: float = 5) -> Engine:
+    """Connect to a running nv-hostengine, at "host", "host:port" or the path of a Unix socket.
+
+    `timeout` bounds connecting. A call to an engine that freezes later takes DCGM's own minute.
+    """
+    text = os.fspath(address)
+    path = text.removeprefix("unix://")
+    is_socket = not isinstance(address, str) or path != text or text.startswith(("/", "./", "../"))
+    target = path.removeprefix("tcp://")
+    if not target.strip():
+        raise ValueError('address is "host", "host:port" or the path of a Unix socket')
+    params = dcgm.c_dcgmConnectV2Params_v2(
+        timeoutMs=max(round(min(positive_seconds(timeout, "timeout"), _DAY_S) * 1000), 1),
+        addressIsUnixSocket=is_socket,
+    )
+    dcgm.dcgmInit()
+    try:
+        return Engine(dcgm.dcgmConnect_v2(target, params), _disconnect)
+    except dcgm.DCGMError_ConnectionNotValid as error:
+        error.info = f"no engine answers at {text}; is nv-hostengine running there?"
+        raise
+
+
+def _disconnect(handle: dcgm.DcgmHandle) -> None:
+    with contextlib.suppress(dcgm.DCGMError_ConnectionNotValid):
+        dcgm.dcgmDisconnect(handle)

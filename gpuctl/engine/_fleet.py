@@ -1,0 +1,160 @@
+"""Reading many hosts at once."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuctl import dcgm
+from gpuctl.engine._client import positive_seconds
+from gpuctl.engine._engine import connect
+from gpuctl.engine._fields import routes_of
+from gpuctl.errors import GpuError, GpuTimeoutError
+from gpuctl.hardware import Device, Snapshot, Snapshots
+from gpuctl.hardware._catalogue import checked_fields
+
+if TYPE_CHECKING:
+    import pandas
+
+_OVERVIEW = ("utilization_percent", "memory_used_bytes", "temperature_c", "power_w")
+
+
+class HostRow(NamedTuple):
+    """One GPU of a host, or a host that gave none.
+
+    Attributes:
+        address: The host, as it was given.
+        snapshot: The GPU's readings. Its device's index is DCGM's id on that host.
+        error: Why there are none.
+    """
+
+    address: str
+    snapshot: Snapshot | None = None
+    error: GpuError | None = None
+
+
+class Fleet(tuple[HostRow, ...]):
+    """A row for each GPU of each host, in the order of the addresses. It prints as a table."""
+
+    __slots__ = ()
+
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(row.snapshot or Snapshot() for row in self)
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        """Return a JSON list: `address` and `error`, and for a GPU its snapshot's keys."""
+        import json
+
+        rows = [
+            {"address": address, "error": error and str(error), **(s.to_dict() if s else {})}
+            for address, s, error in self
+        ]
+        return json.dumps(rows, indent=indent)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the rows, with NA for what is missing."""
+        frame: Any = self._snapshots().to_pandas().reset_index().astype({"index": "Int64"})
+        frame["index"] = frame["index"].mask([row.snapshot is None for row in self])
+        frame.insert(0, "address", [row.address for row in self])
+        frame["error"] = [row.error and str(row.error) for row in self]
+        typed: pandas.DataFrame = frame.astype({"address": "string", "error": "string"})
+        return typed
+
+    def __repr__(self) -> str:
+        from gpuctl.render import Column, table_text
+
+        fields = self._snapshots().fields
+        shown = fields if len(fields) <= 6 else [name for name in _OVERVIEW if name in fields]
+        columns = [
+            Column("Host", "word"),
+            Column("GPU"),
+            *map(Column, shown),
+            Column("Error", "wrap"),
+        ]
+        rows = (
+            [address, *(_cell(value) for value in _values(s, shown)), str(error or "")]
+            for address, s, error in self
+        )
+        return table_text(columns, rows, width=120)
+
+
+def _values(snapshot: Snapshot | None, fields: Iterable[str]) -> Iterator[Any]:
+    yield snapshot and snapshot.device and snapshot.device.index
+    yield from (getattr(snapshot, name, None) for name in fields)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else str(value)
+
+
+class _Reader(threading.Thread):
+    def __init__(self, address: str, fields: tuple[str, ...], timeout: float) -> None:
+        super().__init__(name=f"gpuctl {address}", daemon=True)
+        self.address, self.fields, self.timeout = address, fields, timeout
+        self.deadline = time.monotonic() + timeout
+        self.outcome: list[HostRow] | BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.outcome = self._read() or [HostRow(self.address, error=GpuError("It has no GPU."))]
+        except GpuError as error:
+            self.outcome = [HostRow(self.address, error=error.with_traceback(None))]
+        except BaseException as error:
+            self.outcome = error
+
+    def _read(self) -> list[HostRow]:
+        with connect(self.address, timeout=self.timeout) as engine:
+            gpus = engine.gpus()
+            samples = list(engine.read(*self.fields, on=gpus)) if gpus else []
+        rows = []
+        for gpu in gpus:
+            own = [sample for sample in samples if sample.entity == gpu]
+            values: dict[str, Any] = {str(sample.field): sample.value for sample in own}
+            snapshot = Snapshot(
+                device=Device(
+                    index=gpu.id, name=gpu.name, uuid=gpu.uuid, pci_address=gpu.pci_address
+                ),
+                time=max((sample.time for sample in own if sample.time), default=None),
+                missing={str(sample.field): sample.reason for sample in own if sample.reason},
+                **values,
+            )
+            rows.append(HostRow(self.address, snapshot))
+        return rows
+
+
+def snapshot(
+    addresses: Iterable[str | os.PathLike[str]], *fields: str, timeout: float = 5
+) -> Fleet:
+    """Read fields of `gpuctl.fields()` from every GPU of many hosts, all at once.
+
+    It returns within `timeout` seconds. A host that is dead or frozen is a row with its error.
+    """
+    if isinstance(addresses, (str, os.PathLike)):
+        raise TypeError(f"addresses is a list, such as [{addresses!r}]")
+    positive_seconds(timeout, "timeout")
+    routes_of(checked_fields(fields))
+    dcgm.dcgmInit()  # Without a library, raise once rather than for every host.
+    # DCGM holds a call to a frozen engine for a minute. Asking again would pile threads up.
+    now = time.monotonic()
+    stuck = {
+        t.address for t in threading.enumerate() if isinstance(t, _Reader) and t.deadline < now
+    }
+    unique = dict.fromkeys(os.fspath(address) for address in addresses)
+    readers = [_Reader(address, fields, timeout) for address in unique]
+    started = [reader for reader in readers if reader.address not in stuck]
+    for reader in started:
+        reader.start()
+    for reader in started:
+        reader.join(max(reader.deadline - time.monotonic(), 0))
+    rows: list[HostRow] = []
+    for reader in readers:
+        if isinstance(outcome := reader.outcome, BaseException):
+            raise outcome
+        late = (
+            "It has not answered an earlier request."
+            if reader.address in stuck
+            else f"No answer in {timeout} s."
+        )
+        rows += outcome or [HostRow(reader.address, error=GpuTimeoutError(late))]
+    return Fleet(rows)

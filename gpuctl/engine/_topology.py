@@ -1,0 +1,68 @@
+"""How an engine's GPUs are connected."""
+
+from typing import Any, NamedTuple
+
+from gpuctl import dcgm
+from gpuctl.engine._client import Client
+from gpuctl.engine._entities import Entity
+from gpuctl.errors import InsufficientResourcesError
+
+_PCIE = {
+    dcgm.DCGM_TOPOLOGY_BOARD: "same board",
+    dcgm.DCGM_TOPOLOGY_SINGLE: "one switch",
+    dcgm.DCGM_TOPOLOGY_MULTIPLE: "several switches",
+    dcgm.DCGM_TOPOLOGY_HOSTBRIDGE: "host bridge",
+    dcgm.DCGM_TOPOLOGY_CPU: "same cpu",
+    dcgm.DCGM_TOPOLOGY_SYSTEM: "across cpus",
+}
+
+
+class Path(NamedTuple):
+    """The way from one GPU to another: what PCIe traffic crosses, and the number of NVLinks."""
+
+    pcie: str | None
+    nvlinks: int
+
+
+class GpuTopology(NamedTuple):
+    """A GPU's nearest CPUs (DCGM tells of the first 512), and its path to each other GPU."""
+
+    cpus: tuple[int, ...]
+    paths: dict[Entity, Path]
+
+
+def topology(client: Client, gpus: list[Entity]) -> dict[Entity, GpuTopology]:
+    """Return each GPU's place."""
+    by_id = {gpu.id: gpu for gpu in gpus}
+    found = {}
+    for gpu in gpus:
+        answer: Any = dcgm.dcgmGetDeviceTopology(client.handle, gpu.id)
+        mask = int.from_bytes(bytes(answer.cpuAffinityMask), "little")
+        paths = {
+            by_id[peer.gpuId]: Path(
+                _PCIE.get(dcgm.DCGM_TOPOLOGY_PATH_PCI(peer.path)),
+                (dcgm.DCGM_TOPOLOGY_PATH_NVLINK(peer.path) >> 8).bit_length(),
+            )
+            for peer in answer.gpuPaths[: answer.numGpus]
+            if peer.gpuId in by_id
+        }
+        found[gpu] = GpuTopology(tuple(n for n in range(mask.bit_length()) if mask >> n & 1), paths)
+    return found
+
+
+def select(client: Client, gpus: list[Entity], count: int, *, healthy: bool) -> list[Entity]:
+    """Return the best-connected GPUs among those given."""
+    if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+        raise ValueError(f"count must be at least 1, not {count!r}")
+    hints = dcgm.DCGM_TOPO_HINT_F_NONE if healthy else dcgm.DCGM_TOPO_HINT_F_IGNOREHEALTH
+    offered = sum(1 << gpu.id for gpu in gpus)
+    try:
+        mask = dcgm.dcgmSelectGpusByTopology(client.handle, offered, count, hints).value
+    except dcgm.DCGMError_InsufficientSize:
+        mask = 0
+    chosen = [gpu for gpu in gpus if mask >> gpu.id & 1]
+    if len(chosen) < count:
+        raise InsufficientResourcesError(
+            f"There are not {count}{' healthy' * healthy} GPUs among these {len(gpus)}."
+        )
+    return chosen

@@ -1,0 +1,1 @@
+"""DCGM as a view of a node, served through C function pointers."""

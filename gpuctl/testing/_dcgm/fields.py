@@ -1,0 +1,118 @@
+"""DCGM's fields, as a simulated GPU has them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gpuctl import dcgm
+from gpuctl.testing._readings import averages_power, reading
+
+if TYPE_CHECKING:
+    from gpuctl.testing._gpu import Gpu
+
+Read = Callable[["Gpu"], Any]
+
+
+def _catalogue(name: str, convert: Callable[[Any], object] = int) -> Read:
+    return lambda gpu: None if (value := reading(gpu, name)) is None else convert(value)
+
+
+def _mib(size: int) -> int:
+    return size >> 20
+
+
+def _power(gpu: "Gpu") -> Any:
+    return reading(gpu, "power_average_w" if averages_power(gpu) else "power_w")
+
+
+def _capability(gpu: "Gpu") -> int | None:
+    found = gpu._spec.compute_capability
+    return found and found[0] << 16 | found[1]
+
+
+def _ecc(count: str) -> Read:
+    return lambda gpu: getattr(gpu._spec.ecc_errors, count) if gpu._spec.ecc_mode else None
+
+
+def bus_id(gpu: "Gpu") -> str:
+    """Return a GPU's PCI address as NVIDIA spells it."""
+    return gpu.pci_address.upper().rjust(16, "0")
+
+
+def _ratio(name: str) -> Read:
+    return _catalogue(name, lambda percent: percent / 100)
+
+
+# The type of each, as DCGM's letter for it, and its reading or None.
+FIELDS: dict[int, tuple[str, Read]] = {
+    dcgm.DCGM_FI_DRIVER_VERSION: ("s", lambda gpu: gpu._node.driver.version),
+    dcgm.DCGM_FI_DEV_NAME: ("s", lambda gpu: gpu.name),
+    dcgm.DCGM_FI_DEV_SERIAL: ("s", lambda gpu: gpu._spec.serial),
+    dcgm.DCGM_FI_DEV_UUID: ("s", lambda gpu: gpu.uuid),
+    dcgm.DCGM_FI_DEV_MINOR_NUMBER: ("i", lambda gpu: gpu._spec.minor),
+    dcgm.DCGM_FI_DEV_PCI_BUSID: ("s", bus_id),
+    dcgm.DCGM_FI_DEV_CUDA_COMPUTE_CAPABILITY: ("i", _capability),
+    dcgm.DCGM_FI_DEV_PERSISTENCE_MODE: ("i", _catalogue("persistence_mode")),
+    dcgm.DCGM_FI_DEV_SM_CLOCK: ("i", _catalogue("sm_clock_mhz")),
+    dcgm.DCGM_FI_DEV_MEM_CLOCK: ("i", _catalogue("memory_clock_mhz")),
+    dcgm.DCGM_FI_DEV_VIDEO_CLOCK: ("i", _catalogue("video_clock_mhz")),
+    dcgm.DCGM_FI_DEV_APP_SM_CLOCK: ("i", lambda gpu: gpu._spec.application_clocks_mhz.sm),
+    dcgm.DCGM_FI_DEV_APP_MEM_CLOCK: ("i", lambda gpu: gpu._spec.application_clocks_mhz.memory),
+    dcgm.DCGM_FI_DEV_CLOCKS_EVENT_REASONS: ("i", _catalogue("throttle_reasons")),
+    dcgm.DCGM_FI_DEV_MEMORY_TEMP: ("i", _catalogue("memory_temperature_c")),
+    dcgm.DCGM_FI_DEV_GPU_TEMP: ("i", _catalogue("temperature_c")),
+    dcgm.DCGM_FI_DEV_POWER_USAGE: ("d", _power),
+    dcgm.DCGM_FI_DEV_POWER_USAGE_INSTANT: ("d", _catalogue("power_w", float)),
+    dcgm.DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION: (
+        "i",
+        _catalogue("energy_j", lambda j: round(j * 1000)),
+    ),
+    dcgm.DCGM_FI_DEV_POWER_MGMT_LIMIT: ("d", _catalogue("power_limit_w", float)),
+    dcgm.DCGM_FI_DEV_ENFORCED_POWER_LIMIT: ("d", _catalogue("power_limit_w", float)),
+    dcgm.DCGM_FI_DEV_PSTATE: ("i", _catalogue("pstate")),
+    dcgm.DCGM_FI_DEV_FAN_SPEED: ("i", _catalogue("fan_percent")),
+    dcgm.DCGM_FI_DEV_GPU_UTIL: ("i", _catalogue("utilization_percent")),
+    dcgm.DCGM_FI_DEV_MEM_COPY_UTIL: ("i", _catalogue("memory_utilization_percent")),
+    dcgm.DCGM_FI_DEV_PCIE_MAX_LINK_GEN: ("i", _catalogue("pcie_max_generation")),
+    dcgm.DCGM_FI_DEV_PCIE_MAX_LINK_WIDTH: ("i", _catalogue("pcie_max_width")),
+    dcgm.DCGM_FI_DEV_PCIE_LINK_GEN: ("i", _catalogue("pcie_generation")),
+    dcgm.DCGM_FI_DEV_PCIE_LINK_WIDTH: ("i", _catalogue("pcie_width")),
+    dcgm.DCGM_FI_DEV_FB_TOTAL: ("i", _catalogue("memory_total_bytes", _mib)),
+    dcgm.DCGM_FI_DEV_FB_FREE: ("i", _catalogue("memory_free_bytes", _mib)),
+    dcgm.DCGM_FI_DEV_FB_USED: ("i", _catalogue("memory_used_bytes", _mib)),
+    dcgm.DCGM_FI_DEV_FB_RESERVED: ("i", _catalogue("memory_reserved_bytes", _mib)),
+    dcgm.DCGM_FI_DEV_ECC_CURRENT: ("i", lambda gpu: gpu._spec.ecc_mode),
+    dcgm.DCGM_FI_DEV_ECC_SBE_VOL_TOTAL: ("i", _ecc("corrected")),
+    dcgm.DCGM_FI_DEV_ECC_DBE_VOL_TOTAL: ("i", _ecc("uncorrected")),
+    dcgm.DCGM_FI_DEV_ECC_SBE_AGG_TOTAL: ("i", _ecc("lifetime_corrected")),
+    dcgm.DCGM_FI_DEV_ECC_DBE_AGG_TOTAL: ("i", _ecc("lifetime_uncorrected")),
+    dcgm.DCGM_FI_DEV_ECC_DBE_VOL_DEV: ("i", _ecc("uncorrected")),
+    dcgm.DCGM_FI_PROF_GR_ENGINE_ACTIVE: ("d", _ratio("utilization_percent")),
+    dcgm.DCGM_FI_PROF_SM_ACTIVE: ("d", _ratio("utilization_percent")),
+    dcgm.DCGM_FI_PROF_DRAM_ACTIVE: ("d", _ratio("memory_utilization_percent")),
+}
+PROFILING = [number for number in FIELDS if number >= dcgm.DCGM_FI_PROF_GR_ENGINE_ACTIVE]
+# These are put into the cache when something happens, and never polled.
+PUSHED = {dcgm.DCGM_FI_DEV_XID_ERRORS: "i", dcgm.DCGM_FI_DEV_DIAG_STATUS: "b"}
+OF_THE_MACHINE = (dcgm.DCGM_FI_DRIVER_VERSION, dcgm.DCGM_FI_DEV_DIAG_STATUS)
+OF_A_JOB = (
+    dcgm.DCGM_FI_DEV_POWER_USAGE,
+    dcgm.DCGM_FI_DEV_GPU_UTIL,
+    dcgm.DCGM_FI_DEV_MEM_COPY_UTIL,
+    dcgm.DCGM_FI_DEV_SM_CLOCK,
+    dcgm.DCGM_FI_DEV_MEM_CLOCK,
+    dcgm.DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION,
+    dcgm.DCGM_FI_DEV_ECC_DBE_VOL_TOTAL,
+    dcgm.DCGM_FI_DEV_XID_ERRORS,
+)
+
+BLANK = {"i": dcgm.DCGM_INT64_BLANK, "d": dcgm.DCGM_FP64_BLANK, "s": dcgm.DCGM_STR_BLANK, "b": b""}
+NOT_SUPPORTED = {
+    "i": dcgm.DCGM_INT64_NOT_SUPPORTED,
+    "d": dcgm.DCGM_FP64_NOT_SUPPORTED,
+    "s": dcgm.DCGM_STR_NOT_SUPPORTED,
+}
+
+
+def type_of(field: int) -> str:
+    """Return a field's type. One that is not modelled is an integer that is not supported."""
+    return FIELDS[field][0] if field in FIELDS else PUSHED.get(field, "i")

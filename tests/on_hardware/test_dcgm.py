@@ -1,0 +1,42 @@
+"""A real embedded DCGM beside NVML. It watches the catalogue's fields, which change nothing."""
+
+import pytest
+
+from tests.support.dcgm import library_path
+from tests.support.tools import run_python
+
+pytestmark = pytest.mark.hardware
+
+PROGRAM = """
+import time, gpuctl
+from gpuctl.engine._fields import ROUTES
+
+MIB = 2**20
+SLACK = {"temperature_c": 1, "memory_temperature_c": 1, "power_average_w": 5, "power_w": 10}
+SLACK |= {"utilization_percent": 3, "memory_utilization_percent": 3, "sm_clock_mhz": 15}
+SLACK |= {"video_clock_mhz": 15} | {name: MIB for name in ROUTES if name.endswith("_bytes")}
+
+gpu, misses = gpuctl.device(0), dict.fromkeys(ROUTES, 0)
+with gpuctl.engine.embedded() as dcgm, dcgm.watch(*ROUTES, on=gpu, interval=0.05) as watch:
+    for _ in range(9):
+        before = gpu.snapshot(*ROUTES)
+        time.sleep(0.09)
+        samples = watch.latest()
+        after = gpu.snapshot(*ROUTES)
+        for sample in samples:
+            ours = [getattr(s, sample.field) for s in (before, after)]
+            slack = SLACK.get(sample.field, 0)
+            if sample.value is None or None in ours:
+                agrees = ours == [None, None] and sample.value is None
+            else:
+                agrees = min(ours) - slack <= sample.value <= max(ours) + slack
+            misses[sample.field] += not agrees
+            assert misses[sample.field] <= 2, (sample, ours)
+    assert len(watch.history()) > 9 * len(ROUTES)
+print(len(misses))
+"""
+
+
+def test_watches_agree_with_nvml(load):
+    env = {"GPUCTL_DCGM_LIBRARY": library_path(), "GPUCTL_READ_ONLY": "1"}
+    assert int(run_python(PROGRAM, env)) > 20
