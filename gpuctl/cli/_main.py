@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from gpuctl._support import suggest
 from gpuctl._version import __version__
-from gpuctl.cli import _capture, _doctor, _fields, _query, _simulate, _status
+from gpuctl.cli import _capture, _diag, _doctor, _fields, _health, _query, _simulate, _status
 from gpuctl.cli._common import NO_GPU_ADVICE, CommandError, complain, load_node
 from gpuctl.errors import GpuError
 
@@ -18,6 +18,8 @@ _COMMANDS = {
     "query": _query,
     "fields": _fields,
     "doctor": _doctor,
+    "health": _health,
+    "diag": _diag,
     "simulate": _simulate,
     "capture": _capture,
 }

@@ -1,0 +1,62 @@
+"""What the commands that use DCGM share."""
+
+import argparse
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuctl.cli._common import CommandError, add_device_option, add_json_option, complain
+from gpuctl.errors import GpuError, NotFoundError
+
+if TYPE_CHECKING:
+    from gpuctl.engine import Diagnosis, Engine, Entity, Health
+
+_NOT_CHECKED = 3
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options, and say what the exit status means."""
+    parser.add_argument(
+        "--host",
+        help="a running nv-hostengine: HOST[:PORT] or a socket's path; by default, embed one",
+    )
+    parser.add_argument("--strict", action="store_true", help="count a warning as a failure")
+    add_json_option(parser)
+    add_device_option(parser)
+    parser.epilog = (
+        "The exit status is 0 for a pass, 1 for a failure, and 3 if nothing could be checked."
+    )
+
+
+@contextlib.contextmanager
+def opened(args: argparse.Namespace) -> Iterator[tuple["Engine", list["Entity"]]]:
+    """Yield the engine and the chosen GPUs. Failing to check is not a failed check."""
+    from gpuctl import engine
+    from gpuctl.dcgm._library import dcgm as library
+    from gpuctl.engine._entities import resolve
+
+    names = [name for option in args.device or () for name in option.split(",")]
+    if args.host is not None and not args.host.strip():
+        raise CommandError("--host needs an address.", status=2)
+    try:
+        with engine.embedded() if args.host is None else engine.connect(args.host) as dcgm:
+            try:
+                chosen = resolve(dcgm._client, names or None)
+            except NotFoundError as error:
+                raise CommandError(str(error), status=2 if names else _NOT_CHECKED) from None
+            if library.source.simulated:
+                complain("These GPUs are simulated.")
+            yield dcgm, chosen
+    except GpuError as error:
+        raise CommandError(f"DCGM could not check: {error}", status=_NOT_CHECKED) from None
+
+
+def report(args: argparse.Namespace, result: "Health | Diagnosis") -> int:
+    """Print a result, and return the exit status."""
+    print(
+        json.dumps(result.to_dict(), indent=2)
+        if args.json
+        else f"{result}\n\nOverall: {result.level}"
+    )
+    return int(result.level == "fail" or (args.strict and result.level == "warn"))
