@@ -1,0 +1,76 @@
+"""The examples in the docs run, and their tables match the code."""
+
+import dataclasses
+import re
+import shlex
+import sys
+
+import pytest
+
+import gpuctl
+from gpuctl.testing import Node, _spec
+from tests.support.tools import ROOT, run, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, text in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python(code, tmp_path):
+    if "def test_" in code:
+        (tmp_path / "test_example.py").write_text(code)
+        done = run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path)
+        assert done.returncode == 0, done.stdout
+    else:
+        simulated = "import gpuctl\nwith gpuctl.testing.simulate('dgx-h100'):"
+        assert run_python(f"{simulated}\n    exec({code!r}, {{}})")
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_console(text):
+    command, _, expected = text.partition("\n")
+    words = shlex.split(command.removeprefix("$ "))
+    words = [part for w in words for part in ([sys.executable, "-m", w] if w == "gpuctl" else [w])]
+    assert run(*words).stdout == expected
+
+
+@pytest.mark.parametrize("text", blocks("json"))
+def test_node_file(text, tmp_path):
+    (tmp_path / "node.json").write_text(text)
+    assert Node.load(tmp_path / "node.json").gpus
+
+
+def test_every_key_of_a_node_file_is_described():
+    page = (ROOT / "docs/node-files.md").read_text()
+    specs = [cls for cls in vars(_spec).values() if dataclasses.is_dataclass(cls)]
+    keys = {
+        f.name
+        for cls in specs
+        if cls not in (_spec.Pinned, _spec.Codec)
+        for f in dataclasses.fields(cls)
+    }
+    assert {key for key in keys if f"`{key}`" not in page} == set()
+
+
+def test_the_field_reference_is_the_catalogue():
+    rows = (
+        (f"`{f.name}`", f.type.__name__, f.unit, "yes" * f.default, f.description)
+        for f in gpuctl.fields()
+    )
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    assert table in (ROOT / "docs/fields.md").read_text(), f"docs/fields.md should have:\n{table}"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
