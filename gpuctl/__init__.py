@@ -12,17 +12,32 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from gpuctl._version import __version__ as __version__
 
 __all__ = [
+    "Clocks",
     "Device",
     "Field",
     "GpuError",
+    "MigDevice",
+    "MigMode",
+    "Path",
+    "PickError",
+    "Place",
     "Process",
     "Snapshot",
     "Snapshots",
     "ThrottleReason",
+    "Topology",
+    "Usage",
+    "UsageTracker",
     "device",
     "devices",
+    "environment",
     "fields",
+    "pick",
     "snapshot",
+    "topology",
+    "track_usage",
+    "usage",
+    "visible_devices",
 ]
 
 if _TYPE_CHECKING:
@@ -31,11 +46,15 @@ if _TYPE_CHECKING:
     from gpuctl import engine as engine
     from gpuctl import errors as errors
     from gpuctl import nvml as nvml
+    from gpuctl import slurm as slurm
     from gpuctl import testing as testing
     from gpuctl.errors import GpuError
     from gpuctl.hardware import (
+        Clocks,
         Device,
         Field,
+        MigDevice,
+        MigMode,
         Process,
         Snapshot,
         Snapshots,
@@ -45,9 +64,21 @@ if _TYPE_CHECKING:
         fields,
         snapshot,
     )
+    from gpuctl.hardware._selection import PickError, environment, pick, visible_devices
+    from gpuctl.hardware._topology import Path, Place, Topology, topology
+    from gpuctl.monitor import Usage, UsageTracker, track_usage, usage
 else:
-    _PACKAGES = ("compat", "dcgm", "engine", "errors", "nvml", "testing")
-    _HOMES = dict.fromkeys(__all__, "hardware") | {"GpuError": "errors"}
+    _PACKAGES = ("compat", "dcgm", "engine", "errors", "nvml", "slurm", "testing")
+    _HOMES = dict.fromkeys(__all__, "hardware") | {
+        name: home
+        for home, names in {
+            "errors": ("GpuError",),
+            "hardware._selection": ("PickError", "environment", "pick", "visible_devices"),
+            "hardware._topology": ("Path", "Place", "Topology", "topology"),
+            "monitor": ("Usage", "UsageTracker", "track_usage", "usage"),
+        }.items()
+        for name in names
+    }
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:

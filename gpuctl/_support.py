@@ -104,3 +104,23 @@ def parse_bytes(size: object) -> int:
     number, prefix, binary = found.groups()
     scale: int = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
     return int(float(number) * scale) if "." in number else int(number) * scale
+
+
+def parse_ranges(text: str | None) -> tuple[int, ...]:
+    """Return the numbers of a list such as Linux's "0-55,112-167"; none if it is not one."""
+    try:
+        spans = [[int(end) for end in part.split("-", 1)] for part in (text or "").split(",")]
+    except ValueError:
+        return ()
+    return tuple(number for span in spans for number in range(span[0], span[-1] + 1))
+
+
+def format_ranges(numbers: Iterable[int]) -> str:
+    """Return numbers as Linux lists CPUs."""
+    spans: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1][1:] = [number]
+        else:
+            spans.append([number])
+    return ",".join("-".join(map(str, span)) for span in spans)

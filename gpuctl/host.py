@@ -6,6 +6,7 @@ Internal to gpuctl. Code calls `host.current`, which a simulation replaces.
 import os
 import sys
 import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 # The kernel gives the first PID namespace this number on every machine.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
@@ -64,6 +65,62 @@ class Host:
         except (psutil.Error, ValueError, OverflowError):
             return None, None
         return _text(found["name"]), _text(found["username"])
+
+    def lineage(self, pid: int) -> tuple[int, object] | None:
+        """Return a process's parent, and a mark that a later owner of its PID will not have."""
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            return process.ppid(), process.create_time()
+        except (psutil.Error, ValueError, OverflowError):
+            return None
+
+    def set_cpus(self, pid: int, cpus: Iterable[int]) -> set[int]:
+        """Keep every thread of a process to some CPUs, and return those that its cgroup allows."""
+        wanted = set(cpus)
+        os.sched_setaffinity(pid, wanted)
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            try:
+                os.sched_setaffinity(int(thread), wanted)
+            except ProcessLookupError:
+                continue
+        return os.sched_getaffinity(pid)
+
+    def output_of(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
+        """Run a short program and return what it prints, or raise OSError."""
+        import subprocess
+
+        try:
+            return subprocess.run(
+                command,
+                env=environment,
+                input="",
+                capture_output=True,
+                text=True,
+                timeout=60,
+                check=True,
+            ).stdout
+        except subprocess.SubprocessError as error:
+            raise OSError(str(error)) from error
+
+    def every(self, seconds: float, action: Callable[[], object]) -> Callable[[], None]:
+        """Do something now and then in the background, until the returned function is called."""
+        import threading
+
+        stopped = threading.Event()
+
+        def repeat() -> None:
+            while not stopped.wait(seconds):
+                action()
+
+        def stop() -> None:
+            stopped.set()
+            thread.join()
+
+        thread = threading.Thread(target=repeat, name="gpuctl sampler", daemon=True)
+        thread.start()
+        return stop
 
 
 def _text(value: str | None) -> str | None:

@@ -59,6 +59,27 @@ def add_json_option(parser: argparse.ArgumentParser, default: object = argparse.
     parser.add_argument("--json", action="store_true", default=default, help="print JSON")
 
 
+def add_command_argument(parser: argparse.ArgumentParser) -> None:
+    """Take the rest of the line for a program to run."""
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments"
+    )
+
+
+def command_of(args: argparse.Namespace, usage: str) -> list[str]:
+    """Return the program to run and its arguments."""
+    command: list[str] = args.program[1:] if args.program[:1] == ["--"] else args.program
+    if not command or not command[0]:
+        raise CommandError(f"Name a command: {usage} -- COMMAND ...", status=2)
+    return command
+
+
+def cannot_run(command: list[str], error: OSError) -> CommandError:
+    """Return the failure to start a program, with the status that a shell would give."""
+    status = 127 if isinstance(error, FileNotFoundError) else 126
+    return CommandError(f"Cannot run {command[0]!r}: {error.strerror}.", status)
+
+
 def chosen_devices(args: argparse.Namespace) -> list[hardware.Device]:
     """Return the GPUs that `--device` names, or all, and say so if they are simulated."""
     present = hardware.devices()

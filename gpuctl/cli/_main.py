@@ -10,13 +10,28 @@ from typing import Any, NoReturn
 
 from gpuctl._support import suggest
 from gpuctl._version import __version__
-from gpuctl.cli import _capture, _diag, _doctor, _fields, _health, _query, _simulate, _status
+from gpuctl.cli import (
+    _capture,
+    _diag,
+    _doctor,
+    _fields,
+    _gres,
+    _health,
+    _query,
+    _run,
+    _simulate,
+    _status,
+    _topo,
+)
 from gpuctl.cli._common import NO_GPU_ADVICE, CommandError, complain, load_node
 from gpuctl.errors import GpuError
 
 _COMMANDS = {
     "query": _query,
     "fields": _fields,
+    "topo": _topo,
+    "gres": _gres,
+    "run": _run,
     "doctor": _doctor,
     "health": _health,
     "diag": _diag,
@@ -59,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For terminals that are not UTF-8.
     try:
-        status = _run(_parser().parse_args(argv))
+        status = _dispatch(_parser().parse_args(argv))
         sys.stdout.flush()
     except CommandError as error:
         complain(str(error))
@@ -76,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(args: argparse.Namespace) -> int:
+def _dispatch(args: argparse.Namespace) -> int:
     if args.command and args.watch is not None:
         raise CommandError(f"--watch does not go with `{args.command}`.", status=2)
     with contextlib.ExitStack() as stack:

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from gpuctl.cli._common import CommandError, load_node
+from gpuctl.cli._common import CommandError, add_command_argument, cannot_run, command_of, load_node
 from gpuctl.errors import GpuError
 
 
@@ -13,16 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options."""
     parser.usage = "gpuctl simulate NODE -- COMMAND ..."
     parser.add_argument("node", metavar="NODE", help="a preset such as dgx-h100, or a node file")
-    parser.add_argument(
-        "program", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments"
-    )
+    add_command_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Become the command, so that its exit status and signals need no passing on."""
-    command = args.program[1:] if args.program[:1] == ["--"] else args.program
-    if not command or not command[0]:
-        raise CommandError("Name a command: gpuctl simulate NODE -- COMMAND ...", status=2)
+    command = command_of(args, "gpuctl simulate NODE")
     try:
         environment = load_node(args.node).env()
     except GpuError as error:
@@ -35,5 +31,4 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         for number, handler in ignored.items():
             signal.signal(number, handler)
-        status = 127 if isinstance(error, FileNotFoundError) else 126  # As a shell has them.
-        raise CommandError(f"Cannot run {command[0]!r}: {error.strerror}.", status) from None
+        raise cannot_run(command, error) from None

@@ -14,7 +14,7 @@ from gpuctl.engine._introspection import EngineStatus
 from gpuctl.engine._policy import Policy, Violation
 from gpuctl.engine._samples import Sample, Samples
 from gpuctl.engine._statistics import Job, ProcessWatch, Range, Usage
-from gpuctl.engine._topology import GpuTopology, Path
+from gpuctl.engine._topology import GpuTopology
 from gpuctl.engine._watch import Watch
 
 __all__ = [
@@ -32,7 +32,6 @@ __all__ = [
     "HostRow",
     "Incident",
     "Job",
-    "Path",
     "Policy",
     "ProcessWatch",
     "Progress",

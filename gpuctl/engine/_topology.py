@@ -6,6 +6,7 @@ from gpuctl import dcgm
 from gpuctl.engine._client import Client
 from gpuctl.engine._entities import Entity
 from gpuctl.errors import InsufficientResourcesError
+from gpuctl.hardware._topology import Path
 
 _PCIE = {
     dcgm.DCGM_TOPOLOGY_BOARD: "same board",
@@ -15,13 +16,6 @@ _PCIE = {
     dcgm.DCGM_TOPOLOGY_CPU: "same cpu",
     dcgm.DCGM_TOPOLOGY_SYSTEM: "across cpus",
 }
-
-
-class Path(NamedTuple):
-    """The way from one GPU to another: what PCIe traffic crosses, and the number of NVLinks."""
-
-    pcie: str | None
-    nvlinks: int
 
 
 class GpuTopology(NamedTuple):

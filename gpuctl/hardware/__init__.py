@@ -1,7 +1,7 @@
 """GPUs of any vendor as objects. Use these names through `gpuctl` itself."""
 
 from gpuctl.hardware._catalogue import Field, fields
-from gpuctl.hardware._device import Device
+from gpuctl.hardware._device import Clocks, Device, MigDevice, MigMode
 from gpuctl.hardware._discovery import device, devices, snapshot
 from gpuctl.hardware._process import Process
 from gpuctl.hardware._snapshot import Snapshot
@@ -9,8 +9,11 @@ from gpuctl.hardware._snapshots import Snapshots
 from gpuctl.hardware._throttle import ThrottleReason
 
 __all__ = [
+    "Clocks",
     "Device",
     "Field",
+    "MigDevice",
+    "MigMode",
     "Process",
     "Snapshot",
     "Snapshots",

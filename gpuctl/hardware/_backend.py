@@ -1,13 +1,15 @@
 """What a vendor has to provide."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeVar
 
 from gpuctl._support import Frozen
 from gpuctl.errors import UninitializedError
 from gpuctl.hardware._plan import Reading, Route
 from gpuctl.hardware._process import Process
+
+_T = TypeVar("_T")
 
 
 class StaleLinkError(UninitializedError):
@@ -34,6 +36,9 @@ class Link(Protocol):
 
     def processes(self) -> list[Process]:
         """List the processes that use the GPU."""
+
+    def call(self, function: Callable[[Any], _T]) -> _T:
+        """Give the vendor's handle to a function."""
 
 
 class Finding(Frozen):

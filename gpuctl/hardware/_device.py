@@ -1,18 +1,40 @@
-"""One GPU."""
+"""One GPU, or one slice of it.
+
+What few programs need is imported by the method that needs it, to keep a first reading quick.
+"""
 
 import functools
+import os
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from gpuctl import host
 from gpuctl._support import Frozen
-from gpuctl.errors import NotFoundError
+from gpuctl.errors import GpuError, NoPermissionError, NotFoundError, NotSupportedError
 from gpuctl.hardware._backend import Link, StaleLinkError, backends
 from gpuctl.hardware._catalogue import DEFAULT_FIELDS, checked_fields
 from gpuctl.hardware._process import Process
 from gpuctl.hardware._snapshot import Snapshot, assemble
 
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
 _T = TypeVar("_T")
+_D = TypeVar("_D", bound="Device")
+
+
+class MigMode(NamedTuple):
+    """Whether MIG is on now, and whether it will be after the GPU's next reset."""
+
+    current: bool
+    pending: bool
+
+
+class Clocks(NamedTuple):
+    """The frequencies that a lock holds. None is a clock that it leaves alone."""
+
+    graphics_mhz: int | None
+    memory_mhz: int | None
 
 
 class Device(Frozen):
@@ -30,6 +52,7 @@ class Device(Frozen):
         pci_device_id: The PCI device id, without the vendor's half: 0x2330.
         compute_capability: CUDA's (major, minor).
         driver_version: The version of the kernel driver.
+        parent: None, except for a `MigDevice`.
     """
 
     index: int = 0
@@ -42,6 +65,10 @@ class Device(Frozen):
     driver_version: str | None = None
 
     _link: ClassVar[Link | None] = None  # An instance that has one keeps it in its __dict__.
+    if TYPE_CHECKING:  # Not among a whole GPU's attributes in JSON.
+        parent: "Device | None" = None
+    else:
+        parent = None
 
     @property
     def lost(self) -> bool:
@@ -86,6 +113,112 @@ class Device(Frozen):
         """
         return self._ask(lambda link: link.processes())
 
+    def device_files(self) -> tuple[str, ...]:
+        """Return the files under /dev that a job needs for this device and for no other."""
+        from gpuctl.hardware._nvidia import wiring
+
+        return wiring.device_files(self)
+
+    def bind_process(self, pid: int | None = None) -> tuple[int, ...]:
+        """Keep a process, by default this one, to the GPU's nearest CPUs, and return those.
+
+        That covers all of its threads, and the children that it starts afterwards.
+
+        Raises:
+            GpuError: The CPUs are unknown, the process may use none of them, or is not ours.
+        """
+        from gpuctl.hardware._nvidia import wiring
+
+        cpus = wiring.cpus(self.parent or self)
+        if cpus is None:
+            raise NotSupportedError(f"The CPUs near GPU {self.index} are unknown.")
+        pid = os.getpid() if pid is None else pid
+        if isinstance(pid, bool) or not isinstance(pid, int) or not 0 < pid < 2**31:
+            raise ValueError(f"{pid!r} is not a PID")
+        try:
+            return tuple(sorted(host.current.set_cpus(pid, cpus)))
+        except OSError as error:
+            kinds = {ProcessLookupError: NotFoundError, PermissionError: NoPermissionError}
+            message = f"Process {pid} cannot be put on the CPUs near GPU {self.index}: {error}"
+            raise kinds.get(type(error), GpuError)(message) from error
+
+    # Clocks and power
+
+    def supported_clocks(self) -> dict[int, tuple[int, ...]]:
+        """Return the graphics clocks that go with each memory clock, in MHz, highest first."""
+        from gpuctl.hardware._nvidia import clocks
+
+        return (self.parent or self)._with_handle(clocks.supported)
+
+    def locked_clocks(self, spec: str | int) -> "AbstractContextManager[Clocks]":
+        """Return a block that holds the clocks, as root, at Slurm's `--gpu-freq` spec.
+
+        A spec is MHz, "low", "medium", "high" or "highm1", as in "high,memory=low". Afterwards
+        the clocks go back to an enclosing block's or to the default: the driver cannot tell of a
+        lock that someone else had set.
+
+        Raises:
+            ValueError: The spec is wrong.
+            GpuError: On entering, a clock was refused; nothing stays changed.
+        """
+        from gpuctl.hardware._nvidia import clocks
+
+        return clocks.locked(self._whole("Clocks are set"), spec)
+
+    def limited_power(self, watts: float) -> "AbstractContextManager[None]":
+        """Return a block that holds the power limit, as root, and then puts the old one back."""
+        from gpuctl.hardware._nvidia import clocks
+
+        return clocks.limited_power(self._whole("Power is limited"), watts)
+
+    # MIG
+
+    def mig_mode(self) -> MigMode:
+        """Return the current and the pending mode. A GPU without MIG has it off."""
+        from gpuctl.hardware._nvidia import mig
+
+        return (self.parent or self)._with_handle(mig.mode)
+
+    def mig_devices(self) -> list["MigDevice"]:
+        """Return the GPU's slices; [] with MIG off."""
+        from gpuctl.hardware._nvidia import mig
+
+        return [] if self.parent else self._with_handle(functools.partial(mig.devices, self))
+
+    def mig_profiles(self) -> list[str]:
+        """Return the sizes of GPU instance that it can have, such as "3g.40gb"."""
+        from gpuctl.hardware._nvidia import partitioning
+
+        return list((self.parent or self)._with_handle(partitioning.profiles))
+
+    def set_mig_mode(self, enabled: bool) -> MigMode:
+        """Turn MIG on or off, as root. On a GPU that is in use, the change stays pending."""
+        from gpuctl.hardware._nvidia import partitioning
+
+        if not isinstance(enabled, bool):
+            raise TypeError(f"enabled is True or False, not {enabled!r}")
+        self._whole("MIG is turned on and off")._with_handle(partitioning.set_mode, enabled)
+        return self.mig_mode()
+
+    def create_mig_devices(self, *profiles: str) -> list["MigDevice"]:
+        """Make a slice for each profile, as root: all of them, or none.
+
+        Neighbours such as "1c.3g.40gb" and "2c.3g.40gb" share a GPU instance while it has room.
+
+        Raises:
+            InsufficientResourcesError: They do not fit beside those that exist.
+        """
+        from gpuctl.hardware._nvidia import partitioning
+
+        made = self._whole("Slices are made")._with_handle(partitioning.create, profiles)
+        by_ids = {part._ids: part for part in self.mig_devices()}
+        return [by_ids[ids] for ids in made]
+
+    def _whole(self, action: str) -> "Device":
+        if self.parent:
+            raise NotSupportedError(f"{action} on a whole GPU; use this MIG device's `parent`.")
+        return self
+
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes by name."""
         return {name: getattr(self, name) for name in self._attributes}
@@ -97,8 +230,11 @@ class Device(Frozen):
         except StaleLinkError:
             return question(self._reconnect())
 
+    def _with_handle(self, function: Callable[..., _T], *args: object) -> _T:
+        return self._ask(lambda link: link.call(lambda handle: function(handle, *args)))
+
     def _reconnect(self) -> Link:
-        present = all_devices()
+        present = self.parent.mig_devices() if self.parent else all_devices()
         same = [device for device in present if device == self] or [
             # A GPU that cannot tell its UUID, now or earlier, is known only by its place.
             device
@@ -117,10 +253,48 @@ class Device(Frozen):
         return (self.uuid,) if self.uuid else self._place()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.to_dict()
+        return Device.to_dict(self)
 
     def __repr__(self) -> str:
-        return f"Device(index={self.index}, name={self.name!r}, uuid={self.uuid!r})"
+        return f"{type(self).__name__}(index={self.index}, name={self.name!r}, uuid={self.uuid!r})"
+
+
+class MigDevice(Device):
+    """A slice of a GPU. Its readings are its own memory; the rest are its parent's to give.
+
+    Its `index` and `pci_address` are its parent's. Its `uuid` is what CUDA_VISIBLE_DEVICES takes
+    for it: "MIG-GPU-<parent>/<GPU instance>/<compute instance>" before driver 470.42.01.
+
+    Attributes:
+        parent: The whole GPU.
+        profile: Its size, such as "3g.40gb", or "1c.3g.40gb" for part of a GPU instance.
+        gpu_instance_id: The id of its GPU instance.
+        compute_instance_id: Its id within that.
+    """
+
+    parent: Device
+    profile: str
+    gpu_instance_id: int = 0
+    compute_instance_id: int = 0
+
+    def destroy(self) -> None:
+        """Remove it, as root, and its GPU instance if no other slice shares that.
+
+        Raises:
+            BusyError: A process is using it.
+        """
+        from gpuctl.hardware._nvidia import partitioning
+
+        self._reconnect()  # Its ids may be another slice's by now.
+        self.parent._with_handle(partitioning.destroy, *self._ids)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes by name, with the parent as its UUID."""
+        return super().to_dict() | {"parent": self.parent.uuid}
+
+    @property
+    def _ids(self) -> tuple[int, int]:
+        return self.gpu_instance_id, self.compute_instance_id
 
 
 _checked_before = functools.lru_cache(maxsize=256)(checked_fields)
@@ -133,11 +307,22 @@ def _checked(fields: tuple[str, ...]) -> tuple[str, ...]:
         return checked_fields(fields)
 
 
+def connected(kind: type[_D], link: Link, index: int) -> _D:
+    """Return the device at the other end of a link."""
+    device = object.__new__(kind)
+    device.__dict__.update(link.identity, index=index, _link=link)
+    return device
+
+
 def all_devices() -> list[Device]:
     """Return the GPUs of every backend."""
-    found = []
-    for index, link in enumerate(link for backend in backends() for link in backend.links()):
-        device = object.__new__(Device)
-        device.__dict__.update(link.identity, index=index, _link=link)
-        found.append(device)
-    return found
+    links = (link for backend in backends() for link in backend.links())
+    return [connected(Device, link, index) for index, link in enumerate(links)]
+
+
+def slices_of(gpu: Device) -> list[MigDevice] | None:
+    """Return the slices of a GPU that can be seen to be in MIG mode, and otherwise None."""
+    try:
+        return gpu.mig_devices() if not gpu.parent and gpu.mig_mode().current else None
+    except GpuError:
+        return None

@@ -1,17 +1,24 @@
 """Finding GPUs."""
 
 import operator
+import sys
 from collections.abc import Iterable, Sequence
-from typing import SupportsIndex
+from typing import Protocol, SupportsIndex
 
 from gpuctl._support import suggest
 from gpuctl.errors import NotFoundError
 from gpuctl.hardware._catalogue import checked_fields
-from gpuctl.hardware._device import Device, all_devices
+from gpuctl.hardware._device import Device, all_devices, slices_of
 from gpuctl.hardware._pci import pci_address
 from gpuctl.hardware._snapshots import Snapshots
 
-Selector = Device | SupportsIndex | str
+
+class _TorchDevice(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
+Selector = Device | SupportsIndex | str | _TorchDevice
 
 
 def devices() -> list[Device]:
@@ -26,17 +33,25 @@ def devices() -> list[Device]:
 def device(which: Selector = 0) -> Device:
     """Return one GPU, by its index, its UUID or a unique start of it, or its PCI address.
 
+    "cuda:N" and a `torch.device` count among `visible_devices()`. A MIG device's UUID works too.
+
     Raises:
         NotFoundError: No GPU matches, or several do; the message names the nearest.
     """
     if isinstance(which, Device):
         return which
+    if type(which).__module__ == "torch" and type(which).__name__ == "device":
+        which = _torch_name(str(which))
     if isinstance(which, bool) or not isinstance(which, (str, SupportsIndex)):
         raise TypeError(f"a GPU is chosen by an int or a str, not by {which!r}")
     text = which.strip() if isinstance(which, str) else str(operator.index(which))
     present = all_devices()
     if not present:
         raise NotFoundError("No GPU was found. `gpuctl doctor` says why.")
+    if text.partition(":")[0] == "cuda":
+        return _cuda_device(text)
+    if text.upper().startswith("MIG-"):
+        present = [part for gpu in present for part in slices_of(gpu) or ()] + present
     matches = _matching(text, present)
     if len(matches) > 1:
         uuids = ", ".join(str(match.uuid) for match in matches)
@@ -44,6 +59,28 @@ def device(which: Selector = 0) -> Device:
     if not matches:
         raise NotFoundError(f"There is no GPU {text!r}.{_hint(text, present)}")
     return matches[0]
+
+
+def _torch_name(text: str) -> str:
+    """Without a number, torch means its current device. Asking for that would initialise CUDA."""
+    cuda = sys.modules["torch"].cuda
+    return f"cuda:{cuda.current_device()}" if text == "cuda" and cuda.is_initialized() else text
+
+
+def _cuda_device(text: str) -> Device:
+    from gpuctl.hardware._selection import visible_devices
+
+    shown = {f"cuda:{number}": gpu for number, gpu in enumerate(visible_devices())}
+    if found := shown.get("cuda:0" if text == "cuda" else text):
+        return found
+    raise NotFoundError(f"There is no {text!r}. CUDA would show {', '.join(shown) or 'nothing'}.")
+
+
+def several(devices: Iterable[Selector]) -> Iterable[Selector]:
+    """Return a list of GPUs, or raise if it is text, whose letters would each be taken for one."""
+    if isinstance(devices, (str, int, Device)):
+        raise TypeError(f"devices is a list of GPUs, such as [{devices!r}]")
+    return devices
 
 
 def _matching(text: str, present: Sequence[Device]) -> list[Device]:
@@ -60,7 +97,8 @@ def _matching(text: str, present: Sequence[Device]) -> list[Device]:
 def _hint(text: str, present: Sequence[Device]) -> str:
     names = [gpu.pci_address for gpu in present if gpu.pci_address]
     names += [gpu.uuid[: max(len(text), 12)] for gpu in present if gpu.uuid]
-    indices = f"an index from 0 to {len(present) - 1}" if len(present) > 1 else "the index 0"
+    last = max(gpu.index for gpu in present)
+    indices = f"an index from 0 to {last}" if last else "the index 0"
     nearest = "" if text.isdecimal() else suggest(text, names)
     return nearest or f" Give {indices}, a UUID or a PCI address."
 
@@ -68,7 +106,5 @@ def _hint(text: str, present: Sequence[Device]) -> str:
 def snapshot(*fields: str, devices: Iterable[Selector] | None = None) -> Snapshots:
     """Read the named fields, or the default ones, from every GPU or from `devices`."""
     checked_fields(fields)  # Also where there is no GPU to notice a wrong name.
-    if isinstance(devices, str):
-        raise TypeError(f"devices is a list of GPUs, such as [{devices!r}]")
-    chosen = all_devices() if devices is None else map(device, devices)
+    chosen = all_devices() if devices is None else map(device, several(devices))
     return Snapshots(gpu.snapshot(*fields) for gpu in chosen)

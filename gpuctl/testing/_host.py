@@ -1,15 +1,17 @@
 """The machine around a node's GPUs, and how gpuctl sees it during a simulation."""
 
 import dataclasses
+import errno
 import functools
 import re
 import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gpuctl import host
-from gpuctl.testing._clock import SECOND
+from gpuctl._support import format_ranges
+from gpuctl.testing._clock import SECOND, Sampler, microseconds
 from gpuctl.testing._spec import HostSpec
-from gpuctl.testing._values import ranges
 
 if TYPE_CHECKING:
     from gpuctl.testing._gpu import Gpu
@@ -25,18 +27,28 @@ class NodeHost:
     Attributes:
         in_container: Whether programs have a PID namespace of their own, and no right to look at
             the whole of a GPU that is partitioned.
+        job_cpus: The CPUs that a cgroup keeps programs to, or None for all.
+        bound_cpus: The CPUs that gpuctl has bound each PID to. No real process is ever bound.
     """
 
     def __init__(self, node: "Node", spec: HostSpec) -> None:
         self.in_container = spec.in_container
+        self.job_cpus: Iterable[int] | None = None
+        self.bound_cpus: dict[int, set[int]] = {}
         self._node = node
         self._spec = spec
+        self._lineages: dict[int, tuple[int, object]] = {}
+        self._added = 0
         self._others: dict[int, tuple[str, str]] = {}
         self._next_pid = _FIRST_PID
 
-    def add_process(self, pid: int, *, name: str, user: str = "user") -> None:
-        """Have a process that uses no GPU, such as one that shares a number with a hidden one."""
+    def add_process(
+        self, pid: int, *, name: str = "python", user: str = "user", parent: int = 1
+    ) -> None:
+        """Have a process that uses no GPU, or give a workload with this PID a parent."""
+        self._added += 1
         self._others[pid] = name, user
+        self._lineages[pid] = parent, self._added
 
     def _new_pid(self) -> int:
         taken = {workload.pid for gpu in self._node.gpus for workload in gpu.workloads}
@@ -52,31 +64,57 @@ class NodeHost:
     def _process(self, pid: int) -> tuple[str | None, str | None]:
         return self._gpu_process(pid) or self._others.get(pid, (None, None))
 
+    def _cores(self) -> list[tuple[int, tuple[int, ...]]]:
+        """Return each core's socket and CPUs. Linux numbers first threads, then second ones."""
+        spec = self._spec
+        count = spec.sockets * spec.cores_per_socket
+        end = count * spec.threads_per_core
+        cores = [(n // spec.cores_per_socket, tuple(range(n, end, count))) for n in range(count)]
+        return cores + [(spec.sockets - 1, (end + n,)) for n in range(spec.efficiency_cores)]
+
     def _cpus_near(self, gpu: "Gpu") -> tuple[int, ...]:
-        """Linux numbers every core's first thread, then every core's second."""
         if gpu._spec.cpus is not None:
             return gpu._spec.cpus
+        near = gpu._spec.numa_node % self._spec.sockets
+        return tuple(sorted(n for socket, cpus in self._cores() if socket == near for n in cpus))
+
+    def _allowed(self, cpus: Iterable[int]) -> set[int]:
+        return set(cpus) if self.job_cpus is None else set(cpus).intersection(self.job_cpus)
+
+    def _cpu_file(self, path: str) -> str | None:
         spec = self._spec
-        first = gpu._spec.numa_node % spec.sockets * spec.cores_per_socket
-        return tuple(
-            thread * spec.sockets * spec.cores_per_socket + core
-            for thread in range(spec.threads_per_core)
-            for core in range(first, first + spec.cores_per_socket)
-        )
+        cores = spec.sockets * spec.cores_per_socket
+        fast = cores * spec.threads_per_core
+        if path == "/sys/devices/system/cpu/online":
+            return format_ranges(range(fast + spec.efficiency_cores))
+        if path == "/sys/devices/cpu_atom/cpus":
+            return format_ranges(range(fast, fast + spec.efficiency_cores)) or None
+        found = re.fullmatch(r"/sys/devices/system/cpu/cpu(\d+)/topology/(\w+)", path)
+        if not found or (cpu := int(found[1])) >= fast + spec.efficiency_cores:
+            return None
+        socket = cpu % cores // spec.cores_per_socket if cpu < fast else spec.sockets - 1
+        siblings = range(cpu % cores, fast, cores) if cpu < fast else [cpu]
+        files = {
+            "physical_package_id": str(socket),
+            "thread_siblings_list": format_ranges(siblings),
+        }
+        return files.get(found[2])
 
     def _file(self, path: str) -> str | None:
-        spec = self._spec
-        if path == "/sys/devices/system/cpu/online":
-            return f"0-{spec.sockets * spec.cores_per_socket * spec.threads_per_core - 1}\n"
+        if (text := self._cpu_file(path)) is not None:
+            return f"{text}\n"
         if path == "/proc/cpuinfo":
-            cores = spec.sockets * spec.cores_per_socket
             entry = "processor\t: {}\nphysical id\t: {}\ncore id\t\t: {}\n\n"
-            cpus = range(cores * spec.threads_per_core)
-            return "".join(entry.format(n, *divmod(n % cores, spec.cores_per_socket)) for n in cpus)
+            rows = sorted(
+                (cpu, socket, core - socket * self._spec.cores_per_socket)
+                for core, (socket, cpus) in enumerate(self._cores())
+                for cpu in cpus
+            )
+            return "".join(entry.format(*row) for row in rows)
         if found := re.fullmatch(r"/sys/bus/pci/devices/(.+)/(numa_node|local_cpulist)", path):
             for gpu in self._node.gpus:
                 if gpu.pci_address == found[1]:
-                    near = ranges(self._cpus_near(gpu), steps=False)
+                    near = format_ranges(self._cpus_near(gpu))
                     return f"{gpu._spec.numa_node if found[2] == 'numa_node' else near}\n"
         if self._node.driver._spec.state in ("uninstalled", "unloaded"):
             return None
@@ -135,3 +173,26 @@ class SimulatedHost(host.Host):
         """Return a process of the node."""
         name, user = self._node.host._process(pid)
         return host._text(name), host._text(user)
+
+    def lineage(self, pid: int) -> tuple[int, object] | None:
+        """Real processes count too, so that a test can put its own PID or a child's on a GPU."""
+        found = self._node.host._lineages.get(pid) or super().lineage(pid)
+        on_gpu = any(w.pid == pid for gpu in self._node.gpus for w in gpu.workloads)
+        return found or ((1, 0) if on_gpu else None)
+
+    def set_cpus(self, pid: int, cpus: Iterable[int]) -> set[int]:
+        """Note it on the node."""
+        if self.lineage(pid) is None:
+            raise ProcessLookupError(errno.ESRCH, "No such process")
+        if not (allowed := self._node.host._allowed(cpus)):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        self._node.host.bound_cpus[pid] = allowed
+        return allowed
+
+    def output_of(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
+        """A program would see the real machine."""
+        raise OSError("no program runs on a simulated node")
+
+    def every(self, seconds: float, action: Callable[[], object]) -> Callable[[], None]:
+        """Act as the node's clock advances."""
+        return Sampler(self._node.clock, microseconds(seconds, "interval"), action).stop

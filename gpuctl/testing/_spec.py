@@ -213,6 +213,7 @@ class HostSpec:
     sockets: Annotated[int, between(1, 64)] = 1
     cores_per_socket: Annotated[int, between(1, 1024)] = 16
     threads_per_core: Annotated[int, between(1, 8)] = 1
+    efficiency_cores: Annotated[int, between(0, 1024)] = 0
     in_container: bool = False
 
 

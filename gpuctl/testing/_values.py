@@ -62,13 +62,13 @@ def _numbers(value: Any) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
-def ranges(numbers: Iterable[int], *, steps: bool = True) -> str:
-    """Return numbers as ranges. Without `steps`, that is how Linux writes a list of CPUs."""
+def ranges(numbers: Iterable[int]) -> str:
+    """Return numbers as ranges, with a step where they have one."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         run = runs[-1] if runs else []
         step = run[1] - run[0] if len(run) > 1 else 1
-        if run and (number - run[-1] == step or (steps and len(run) == 1)):
+        if run and (number - run[-1] == step or len(run) == 1):
             run.append(number)
         else:
             runs.append([number])

@@ -107,7 +107,8 @@ def test_tools_print_the_same_through_it(tmp_path, command):
         import pynvml
         assert (pynvml.NVMLError is gpuctl.nvml.NVMLError) == aliased
         sys.argv[1:] = {args}
-        with gpuctl.testing.simulate("node.json"):
+        with gpuctl.testing.simulate("node.json") as node:
+            node.clock.follow_real_time()  # nvitop asks for the samples of the last real second.
             runpy.run_module("{module}", {{}}, "__main__")
     """
     ours, theirs = (

@@ -96,8 +96,12 @@ class NvidiaLink:
 
     def processes(self) -> list[Process]:
         """List the processes that use the GPU."""
+        return self.call(list_processes)
+
+    def call(self, function: Callable[[nvml.DeviceHandle], _T]) -> _T:
+        """Give the handle to a function."""
         try:
-            return list_processes(self._handle)
+            return function(self._handle)
         except GpuError as error:
             self._check_handle(error)
             raise
@@ -137,4 +141,7 @@ class _Unreachable:
         return all_missing(names, self._error)
 
     def processes(self) -> list[Process]:
+        raise self._error
+
+    def call(self, function: Callable[[Any], _T]) -> _T:
         raise self._error

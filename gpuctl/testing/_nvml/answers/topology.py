@@ -23,7 +23,8 @@ def _write_mask(members: Iterable[int], words: int, mask: Any) -> None:
 
 @serves("nvmlDeviceGetCpuAffinity")
 def _cpu_affinity(gpu: Gpu, words: int, mask: Any) -> None:
-    _write_mask(gpu._node.host._cpus_near(gpu), words, mask)
+    host = gpu._node.host
+    _write_mask(host._allowed(host._cpus_near(gpu)), words, mask)
 
 
 @serves("nvmlDeviceGetCpuAffinityWithinScope")

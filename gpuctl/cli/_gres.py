@@ -1,0 +1,29 @@
+"""Print this machine's gres.conf for Slurm."""
+
+import argparse
+
+from gpuctl.cli._common import CommandError, add_json_option, chosen_devices, complain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options."""
+    parser.add_argument(
+        "--efficiency-cores",
+        action="store_true",
+        help="count efficiency cores, as with SlurmdParameters=allow_ecores",
+    )
+    add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the records. The exit status is 1 if a GPU had to be left out."""
+    from gpuctl import slurm
+
+    if args.device:
+        raise CommandError("--device does not go with `gres`: Links counts every GPU.", status=2)
+    chosen_devices(args)
+    found = slurm.gres(efficiency_cores=args.efficiency_cores)
+    print(found.to_json(indent=2) if args.json else found)
+    for gpu, reason in found.skipped.items():
+        complain(f"GPU {gpu.index} is left out: {reason}")
+    return int(bool(found.skipped))

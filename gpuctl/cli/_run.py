@@ -1,0 +1,141 @@
+"""Run a command, and report the GPU memory and time that it took."""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuctl.cli._common import (
+    CommandError,
+    add_command_argument,
+    add_device_option,
+    add_json_option,
+    cannot_run,
+    chosen_devices,
+    command_of,
+    complain,
+)
+from gpuctl.errors import GpuError
+from gpuctl.hardware import Device
+from gpuctl.render import printable
+
+if TYPE_CHECKING:
+    from gpuctl.monitor import Usage
+
+_OUR_FAILURE = 125  # As env(1) and timeout(1) have it.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options."""
+    parser.usage = "gpuctl run [options] -- COMMAND ..."
+    parser.add_argument(
+        "--gpu-freq", metavar="SPEC", help="hold its GPUs' clocks, as root: high,memory=low"
+    )
+    parser.add_argument(
+        "--interval", type=float, default=0.1, metavar="SECONDS", help="between samples"
+    )
+    add_json_option(parser)
+    add_device_option(parser)
+    add_command_argument(parser)
+    parser.epilog = "The report goes to standard error. The exit status is the command's."
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the command to its end."""
+    from gpuctl.hardware._selection import environment
+    from gpuctl.monitor import track_usage
+
+    command = command_of(args, "gpuctl run")
+    if not 0 < args.interval < math.inf:
+        raise CommandError("--interval must be a positive number of seconds.", status=2)
+    chosen = chosen_devices(args)
+    env = environment(chosen) if args.device else None
+    children: list[subprocess.Popen[bytes]] = []
+    with _passing_signals_to(children), contextlib.ExitStack() as locks:
+        if args.gpu_freq is not None:
+            _lock(locks, args.gpu_freq, chosen if args.device else None)
+        began = time.monotonic()
+        try:
+            children.append(child := subprocess.Popen(command, env=env, close_fds=False))
+        except OSError as error:
+            raise cannot_run(command, error) from None
+        try:
+            with child, track_usage(child.pid, interval=args.interval) as tracker:
+                child.wait()
+            _report(tracker.peak, time.monotonic() - began, as_json=args.json)
+        except GpuError as error:
+            complain(f"Its use of the GPUs could not be measured: {error}")
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _lock(locks: contextlib.ExitStack, spec: str, chosen: list[Device] | None) -> None:
+    from gpuctl.hardware._frequency import parse
+    from gpuctl.hardware._selection import allowed_devices
+
+    try:
+        parse(spec)
+    except ValueError as error:
+        raise CommandError(f"--gpu-freq {error}", status=2) from None
+    try:
+        gpus = chosen or allowed_devices()
+        if not gpus:
+            raise GpuError("CUDA_VISIBLE_DEVICES leaves the command no GPU")
+        for gpu in gpus:
+            locks.enter_context(gpu.locked_clocks(spec))
+    except GpuError as error:
+        raise CommandError(f"The clocks cannot be set: {error}", _OUR_FAILURE) from None
+
+
+@contextlib.contextmanager
+def _passing_signals_to(children: list[subprocess.Popen[bytes]]) -> Iterator[None]:
+    """Outlive the command, so that the clocks are put back and the report is made."""
+    from_keyboard = (signal.SIGINT, signal.SIGQUIT)
+
+    def pass_on(number: int, _: object) -> None:
+        if not children:
+            raise SystemExit(128 + number)
+        if number not in from_keyboard or not _in_foreground():  # Else it has had its own.
+            children[0].send_signal(number)
+
+    with contextlib.ExitStack() as undo:
+        for number in (
+            *from_keyboard,
+            signal.SIGTERM,
+            signal.SIGHUP,
+            signal.SIGUSR1,
+            signal.SIGUSR2,
+        ):
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                undo.callback(signal.signal, number, signal.signal(number, pass_on))
+        yield
+
+
+def _in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with contextlib.suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
+
+
+def _report(peak: "Usage", seconds: float, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"seconds": round(seconds, 3), "peak": peak.to_dict()}), file=sys.stderr)
+        return
+    lines = [f"{seconds:.2f} s elapsed; at peak {_figures(peak)}"]
+    for gpu, used in peak.by_device.items():
+        lines.append(f"  GPU {gpu.index}{f' {gpu.uuid}' if gpu.parent else ''}: {_figures(used)}")
+    lines += (f"  GPU {gpu.index} is not counted: {why}" for gpu, why in peak.missing.items())
+    print("\n".join(map(printable, lines)), file=sys.stderr)
+
+
+def _figures(used: "Usage") -> str:
+    memory = "unknown" if used.memory_bytes is None else f"{used.memory_bytes >> 20} MiB"
+    busy = "unknown" if used.utilization_percent is None else f"{used.utilization_percent}%"
+    return f"GPU memory {memory}, utilisation {busy}"

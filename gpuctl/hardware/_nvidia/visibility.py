@@ -1,0 +1,123 @@
+"""Which devices CUDA would give a process, found without initialising CUDA in this one."""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpuctl import _cuda, host
+from gpuctl.errors import NotSupportedError
+from gpuctl.hardware._device import Device, slices_of
+
+VARIABLE, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+_PREFIXES = ("GPU-", "MIG-")
+_UUID_DIGITS = 32
+
+
+def visible(gpus: Sequence[Device], environment: Mapping[str, str]) -> list[Device]:
+    """Return what a process with this environment sees, in its order.
+
+    Raises:
+        NotSupportedError: Only CUDA knows, and it cannot be asked.
+    """
+    text, order = environment.get(VARIABLE), environment.get(ORDER)
+    chosen = named(gpus, environment)
+    # CUDA shows a GPU in MIG mode as some of its slices, by rules that change with the driver.
+    several = chosen is not None and len(chosen) > 1
+    by_mig = any(several if gpu.parent else slices_of(gpu) is not None for gpu in chosen or ())
+    by_index = chosen and not (text or "").startswith(_PREFIXES)
+    doubtful = by_index and any(not gpu.uuid or slices_of(gpu) is not None for gpu in gpus)
+    unsure = chosen is None or by_mig or doubtful
+    if unsure and (answer := _ask_cuda(gpus, text, order)) is not None:
+        return answer
+    if chosen is None:
+        raise NotSupportedError(
+            "CUDA's order of these different GPUs is unknown, and CUDA cannot be asked. "
+            f"Set {ORDER}=PCI_BUS_ID, or put UUIDs in {VARIABLE}."
+        )
+    if by_mig:
+        raise NotSupportedError(
+            "Which MIG devices CUDA would show is unknown, and CUDA cannot be asked. "
+            f"Set {VARIABLE} to the UUID of one MIG device, or to GPUs without MIG."
+        )
+    return chosen
+
+
+def named(gpus: Sequence[Device], environment: Mapping[str, str]) -> list[Device] | None:
+    """Return what the variable lists, or all without it. None if that takes an unknown order."""
+    text = environment.get(VARIABLE)
+    if text is not None and text.startswith(_PREFIXES):
+        return _unless_repeated(list(_by_uuid(text.split(","), gpus)))
+    usable = [gpu for gpu in gpus if gpu.uuid or gpu.lost]  # Not those that a cgroup denies.
+    indices = range(len(usable)) if text is None else list(_indices(text.split(","), len(usable)))
+    if len(set(indices)) < len(indices) or not indices:
+        return []
+    # By default the fastest come first, and equals in the order of the bus.
+    models = {(gpu.name, gpu.pci_device_id) for gpu in usable if gpu.uuid}
+    if len(models) > 1 and environment.get(ORDER) != "PCI_BUS_ID":
+        return None
+    if all(gpu.pci_address for gpu in usable):
+        usable.sort(key=lambda gpu: str(gpu.pci_address).rjust(16, "0"))
+    return [usable[index] for index in indices]
+
+
+def _unless_repeated(devices: list[Device]) -> list[Device]:
+    return devices if len(set(devices)) == len(devices) else []
+
+
+def _indices(items: Sequence[str], count: int) -> Iterator[int]:
+    """Read numbers as C's strtoul does, keep 32 bits, and stop at the first that is no GPU."""
+    for item in items:
+        found = re.match(r"\s*([-+]?)0*(\d{1,21})", item, re.ASCII)
+        if not found or int(found[2]) >= 2**64:
+            return
+        if (index := int(found[1] + found[2]) % 2**32) >= count:
+            return
+        yield index
+
+
+def _by_uuid(items: Sequence[str], gpus: Sequence[Device]) -> Iterator[Device]:
+    slices = [part for gpu in gpus for part in slices_of(gpu) or ()]
+    for item in items:
+        if old := re.fullmatch(r"MIG-(GPU-[^/]+)/(\d{1,9})/(\d{1,9})", item, re.ASCII):
+            parents, ids = _starting_with(old[1], gpus), (int(old[2]), int(old[3]))
+            found: list[Device] = [s for s in slices if [s.parent] == parents and s._ids == ids]
+        else:
+            found = _starting_with(item, [*gpus, *slices] if item.startswith("MIG-") else gpus)
+        if len(found) != 1:
+            return
+        yield found[0]
+
+
+def _digits(uuid: str) -> str:
+    """CUDA passes over dashes, and ignores whatever follows a whole UUID."""
+    return uuid[4:].replace("-", "")[:_UUID_DIGITS].lower()
+
+
+def _starting_with(item: str, devices: Sequence[Device]) -> list[Device]:
+    start = _digits(item) if item.startswith(_PREFIXES) else ""
+    return [gpu for gpu in devices if start and _digits(gpu.uuid or "").startswith(start)]
+
+
+def _ask_cuda(gpus: Sequence[Device], text: str | None, order: str | None) -> list[Device] | None:
+    devices = [*gpus, *(part for gpu in gpus for part in slices_of(gpu) or ())]
+    known = {_digits(device.uuid): device for device in devices if device.uuid}
+    try:
+        uuids = _run_cuda(host.current, text, order, tuple(known))
+    except OSError:
+        return None
+    # A driver from before MIG UUIDs names a slice by its parent, which tells nothing.
+    if all(uuid in known and slices_of(known[uuid]) is None for uuid in uuids):
+        return [known[uuid] for uuid in uuids]
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _run_cuda(machine: host.Host, text: str | None, order: str | None, _: object) -> list[str]:
+    """This takes seconds, so an answer is kept for as long as the devices stay the same."""
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise OSError("there is no interpreter to run")
+    settings = os.environ | {VARIABLE: text, ORDER: order}
+    environment = {name: value for name, value in settings.items() if value is not None}
+    return machine.output_of([sys.executable, "-I", "-S", _cuda.__file__], environment).split()

@@ -1,0 +1,36 @@
+"""Which processes belong to a job."""
+
+import os
+
+from gpuctl import host
+from gpuctl.errors import NotFoundError
+
+
+class Family:
+    """A process and, with `tree`, its descendants. A later owner of one of their PIDs is none.
+
+    One that has been seen to belong still does after its parent has gone.
+    """
+
+    def __init__(self, pid: int | None, *, tree: bool) -> None:
+        pid = os.getpid() if pid is None else pid
+        if isinstance(pid, bool) or not isinstance(pid, int) or pid < 1:
+            raise ValueError(f"{pid!r} is not a PID")
+        self._host = host.current
+        found = self._host.lineage(pid)
+        if found is None:
+            raise NotFoundError(f"There is no process {pid}.")
+        self._tree = tree
+        self._known = {pid: found[1]}
+
+    def __contains__(self, pid: int) -> bool:
+        line: dict[int, object] = {}
+        while pid not in line and (found := self._host.lineage(pid)):
+            parent, line[pid] = found
+            if pid in self._known and self._known[pid] == line[pid]:
+                self._known |= line
+                return True
+            if not self._tree:
+                break
+            pid = parent
+        return False

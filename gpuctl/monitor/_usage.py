@@ -1,0 +1,193 @@
+"""The GPU memory and time that a process or a tree of them takes."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from gpuctl import host
+from gpuctl._support import Frozen
+from gpuctl.errors import GpuError, NoDataError
+from gpuctl.hardware import Device, Process
+from gpuctl.hardware._device import all_devices, slices_of
+from gpuctl.monitor._family import Family
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_HIDDEN = "the driver lists processes by PIDs from outside this container"
+
+
+class Usage(Frozen):
+    """What a job takes. What is unknown is None, which is not the same as 0.
+
+    Attributes:
+        memory_bytes: Device memory, summed over its processes and GPUs.
+        utilization_percent: Its share of each GPU, summed: 200 is two busy GPUs.
+        by_device: The same for each GPU or MIG device that it was seen on.
+        missing: Why a device is not counted.
+    """
+
+    memory_bytes: int | None = None
+    utilization_percent: int | None = None
+    by_device: Mapping[Device, "Usage"] = {}
+    missing: Mapping[Device, GpuError] = {}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return it in JSON's types."""
+        devices = [
+            {"index": gpu.index, "uuid": gpu.uuid, **used._figures()}
+            for gpu, used in self.by_device.items()
+        ]
+        missing = [{"index": gpu.index, "reason": str(why)} for gpu, why in self.missing.items()]
+        return {**self._figures(), "devices": devices, "missing": missing}
+
+    def _figures(self) -> dict[str, int | None]:
+        return {"memory_bytes": self.memory_bytes, "utilization_percent": self.utilization_percent}
+
+    def __hash__(self) -> int:
+        return hash((self.memory_bytes, self.utilization_percent))
+
+
+def _sum(values: Iterable[int | None]) -> int | None:
+    listed = list(values)
+    return None if None in listed else sum(filter(None, listed))
+
+
+def _on_device(gpu: Device, family: Family) -> Usage | None:
+    everyone, hidden = gpu.processes(), []
+    if host.current.in_pid_namespace():
+        # Only one with a name has been seen to be the process that has its PID here.
+        hidden = [process for process in everyone if process.name is None]
+    ours = [process for process in everyone if process not in hidden and process.pid in family]
+    if not ours:
+        if hidden:
+            raise NoDataError(_HIDDEN)
+        return None
+    return Usage(
+        memory_bytes=_sum(process.memory_bytes for process in ours),
+        utilization_percent=_utilization(gpu, ours, everyone),
+    )
+
+
+def _utilization(gpu: Device, ours: list[Process], everyone: list[Process]) -> int | None:
+    """A process without a sample is idle only where the driver is known to give samples."""
+    sampled = any(process.utilization_percent is not None for process in everyone)
+    if sampled or gpu.snapshot("utilization_percent").utilization_percent == 0:
+        return min(sum(process.utilization_percent or 0 for process in ours), 100)
+    return None
+
+
+def _measure(family: Family) -> Usage:
+    found: dict[Device, Usage] = {}
+    missing: dict[Device, GpuError] = {}
+    devices: list[Device] = []
+    for gpu in all_devices():
+        devices += slices_of(gpu) or (gpu,)
+    for device in devices:
+        try:
+            if used := _on_device(device, family):
+                found[device] = used
+        except GpuError as error:
+            missing[device] = error.with_traceback(None)
+    if missing and not found:  # It may be on just those.
+        return Usage(missing=missing)
+    return Usage(
+        memory_bytes=_sum(used.memory_bytes for used in found.values()),
+        utilization_percent=_sum(used.utilization_percent for used in found.values()),
+        by_device=found,
+        missing=missing,
+    )
+
+
+def usage(pid: int | None = None, *, tree: bool = True) -> Usage:
+    """Return what a process, by default this one, and its descendants take now of all GPUs.
+
+    Raises:
+        NotFoundError: There is no such process.
+    """
+    return _measure(Family(pid, tree=tree))
+
+
+def _higher(one: Usage, other: Usage) -> Usage:
+    def most(name: str) -> int | None:
+        values = (getattr(used, name) for used in (one, other))
+        return max((value for value in values if value is not None), default=None)
+
+    return Usage(
+        memory_bytes=most("memory_bytes"),
+        utilization_percent=most("utilization_percent"),
+        by_device={
+            gpu: _higher(one.by_device.get(gpu, Usage()), other.by_device.get(gpu, Usage()))
+            for gpu in {**one.by_device, **other.by_device}
+        },
+        missing={**one.missing, **other.missing},
+    )
+
+
+class UsageTracker:
+    """Samples a job in the background, from `track_usage()`, until it is closed."""
+
+    def __init__(self, family: Family, interval: float) -> None:
+        self._family = family
+        self._peak = Usage()
+        self._lock = threading.Lock()
+        self._failure: GpuError | None = None
+        self.sample()
+        self._stop: Callable[[], None] | None = host.current.every(interval, self._sample_quietly)
+
+    @property
+    def peak(self) -> Usage:
+        """The highest figures so far. The totals are of one moment, not sums of separate peaks.
+
+        Raises:
+            GpuError: The driver failed in the background, so the peak may have been missed.
+        """
+        if self._failure is not None:
+            raise self._failure
+        peak = self._peak
+        # The zeros from before a job reached its GPUs must not stand in for what was unknown.
+        blind = bool(peak.missing) and not peak.by_device
+        figures = {
+            name: None
+            if blind
+            or (not value and any(getattr(u, name) is None for u in peak.by_device.values()))
+            else value
+            for name, value in peak._figures().items()
+        }
+        return Usage(**figures, by_device=peak.by_device, missing=peak.missing)
+
+    def sample(self) -> Usage:
+        """Return what the job takes now, and count that towards the peak."""
+        now = _measure(self._family)
+        with self._lock:
+            self._peak = _higher(self._peak, now)
+        return now
+
+    def _sample_quietly(self) -> None:
+        try:
+            self.sample()
+        except GpuError as error:
+            self._failure = error
+
+    def close(self) -> None:
+        """Take a last sample, and stop."""
+        stop, self._stop = self._stop, None
+        if stop is not None:
+            stop()
+            self._sample_quietly()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def track_usage(
+    pid: int | None = None, *, tree: bool = True, interval: float = 0.1
+) -> UsageTracker:
+    """Start sampling `usage(pid)` every `interval` seconds. A shorter peak can be missed."""
+    if isinstance(interval, bool) or not 0 < interval < math.inf:
+        raise ValueError(f"interval must be a positive number of seconds, not {interval!r}")
+    return UsageTracker(Family(pid, tree=tree), interval)

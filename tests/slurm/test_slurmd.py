@@ -1,0 +1,75 @@
+"""`gpuctl gres` beside the real slurmd and its NVML plugin."""
+
+import pytest
+
+import gpuctl
+from gpuctl.testing import Node
+from tests.support.slurm import slurmd_finds
+
+
+def shuffled():
+    node = Node.of("hgx-a100-4")
+    for gpu, minor in zip(node.gpus, (2, 0, 3, 1), strict=True):
+        gpu.set(minor=minor)
+    first, second, third, fourth = (gpu.pci_address for gpu in node.gpus)
+    ring = [[second] * 3 + [None], [first] * 3 + [third], [second, fourth, fourth], [third] * 2]
+    for gpu, links in zip(node.gpus, ring, strict=True):
+        gpu.set(nvlinks=links)
+    node.gpus[1].set(cpus="8-15,72-79")
+    node.gpus[2].set(cpus="32-35,40,96-99,104")
+    return node
+
+
+NODES = {
+    "direct NVLinks": (lambda: Node.of("hgx-a100-4"), 32),
+    "NVSwitch": (lambda: Node.of("dgx-h100"), 56),
+    "minors out of order": (shuffled, 32),
+}
+
+
+def settings(rows):
+    keys = ("Type", "File", "Cores", "Links")
+    return sorted(tuple(row.get(key, "(null)") for key in keys) for row in rows)
+
+
+def ours(conf):
+    lines = (line.partition("#")[0].replace("MultipleFiles", "File") for line in conf.splitlines())
+    return settings(dict(word.split("=") for word in line.split()) for line in lines if line)
+
+
+@pytest.mark.parametrize("name", NODES)
+@pytest.mark.parametrize("source", ["its NVML plugin", "our gres.conf", "both"])
+def test_slurmd_has_the_same_gpus(gpu_node, tmp_path, name, source):
+    make, cores = NODES[name]
+    node = gpu_node(make())
+    found = gpuctl.slurm.gres()
+    conf = {
+        "its NVML plugin": "AutoDetect=nvml",
+        "our gres.conf": str(found),
+        "both": f"AutoDetect=nvml\n{found}",  # slurmd then checks one against the other.
+    }[source]
+    rows, errors = slurmd_finds(
+        node, tmp_path, conf, found.node_setting, sockets=2, cores=cores, threads=2
+    )
+    assert len(rows) == len(node.gpus), errors
+    assert (settings(rows), errors) == (ours(str(found)), [])
+
+
+def test_one_thread_stands_for_its_core(gpu_node, tmp_path):
+    node = gpu_node("hgx-a100-4")
+    node.gpus[2].set(cpus="40,96-99")
+    found = gpuctl.slurm.gres()
+    rows, _ = slurmd_finds(
+        node, tmp_path, "AutoDetect=nvml", found.node_setting, sockets=2, cores=32, threads=2
+    )
+    assert settings(rows) == ours(str(found))
+
+
+def test_slurmd_takes_mig_devices(gpu_node, tmp_path):
+    node = gpu_node(shuffled())
+    node.gpus[0].partition("3g.40gb", "2g.20gb", "1g.10gb")
+    found = gpuctl.slurm.gres()
+    rows, errors = slurmd_finds(
+        node, tmp_path, str(found), found.node_setting, sockets=2, cores=32, threads=2
+    )
+    assert (settings(rows), errors) == (ours(str(found)), [])
