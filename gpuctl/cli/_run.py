@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gpuctl.cli._common import (
@@ -55,17 +54,17 @@ def run(args: argparse.Namespace) -> int:
     command = command_of(args, "gpuctl run")
     if not 0 < args.interval < math.inf:
         raise CommandError("--interval must be a positive number of seconds.", status=2)
-    chosen = chosen_devices(args)
-    env = environment(chosen) if args.device else None
-    children: list[subprocess.Popen[bytes]] = []
-    with _passing_signals_to(children), contextlib.ExitStack() as locks:
+    try:
+        chosen = chosen_devices(args)
+        env = environment(chosen) if args.device else None
+    except (CommandError, GpuError) as error:  # Status 1 would pass for the command's.
+        mistake = isinstance(error, CommandError) and error.status == 2
+        raise CommandError(str(error), 2 if mistake else _OUR_FAILURE) from None
+    with contextlib.ExitStack() as undo:
+        relay = _Relay(undo)
         if args.gpu_freq is not None:
-            _lock(locks, args.gpu_freq, chosen if args.device else None)
-        began = time.monotonic()
-        try:
-            children.append(child := subprocess.Popen(command, env=env, close_fds=False))
-        except OSError as error:
-            raise cannot_run(command, error) from None
+            _lock(undo, args.gpu_freq, chosen if args.device else None)
+        began, child = time.monotonic(), relay.start(command, env)
         try:
             with child, track_usage(child.pid, interval=args.interval) as tracker:
                 child.wait()
@@ -93,33 +92,39 @@ def _lock(locks: contextlib.ExitStack, spec: str, chosen: list[Device] | None) -
         raise CommandError(f"The clocks cannot be set: {error}", _OUR_FAILURE) from None
 
 
-@contextlib.contextmanager
-def _passing_signals_to(children: list[subprocess.Popen[bytes]]) -> Iterator[None]:
-    """Outlive the command, so that the clocks are put back and the report is made."""
-    from_keyboard = (signal.SIGINT, signal.SIGQUIT)
+class _Relay:
+    """Passes signals on to the command, and outlives it to put the clocks back and to report."""
 
-    def pass_on(number: int, _: object) -> None:
-        if not children:
-            raise SystemExit(128 + number)
-        if number not in from_keyboard or not _in_foreground():  # Else it has had its own.
-            children[0].send_signal(number)
+    def __init__(self, undo: contextlib.ExitStack) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._early: list[int] = []
+        for name in ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) not in (None, signal.SIG_IGN):
+                undo.callback(signal.signal, number, signal.signal(number, self._pass_on))
 
-    with contextlib.ExitStack() as undo:
-        for number in (
-            *from_keyboard,
-            signal.SIGTERM,
-            signal.SIGHUP,
-            signal.SIGUSR1,
-            signal.SIGUSR2,
-        ):
-            if signal.getsignal(number) not in (None, signal.SIG_IGN):
-                undo.callback(signal.signal, number, signal.signal(number, pass_on))
-        yield
+    def start(self, command: list[str], env: dict[str, str] | None) -> "subprocess.Popen[bytes]":
+        if self._early:
+            raise CommandError("Stopped before the command began.", 128 + self._early[0])
+        try:
+            self._child = subprocess.Popen(command, env=env, close_fds=False)
+        except OSError as error:
+            raise cannot_run(command, error) from None
+        for number in self._early:
+            self._child.send_signal(number)
+        return self._child
+
+    def _pass_on(self, number: int, _: object) -> None:
+        if self._child is None:
+            self._early.append(number)
+        # What comes from the keyboard has reached the command already.
+        elif signal.Signals(number).name not in ("SIGINT", "SIGQUIT") or not _in_foreground():
+            self._child.send_signal(number)
 
 
 def _in_foreground() -> bool:
     for descriptor in (0, 1, 2):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, AttributeError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
 

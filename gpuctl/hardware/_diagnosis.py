@@ -16,7 +16,7 @@ def diagnose() -> list[Finding]:
         gpus = all_devices()
     except GpuError:
         return findings  # The backend has described it.
-    findings += map(_examine, gpus)
+    findings += [_dcgm(), *map(_examine, gpus)]
     if not gpus:
         advice = "None was found. To try gpuctl without one: gpuctl --simulate dgx-h100"
         findings.append(Finding(status="problem", subject="GPUs", text=advice))
@@ -30,6 +30,17 @@ def diagnose() -> list[Finding]:
         text = "GPUCTL_READ_ONLY is set, so calls that could change a GPU are refused."
         findings.append(Finding(status="note", subject="Read-only", text=text))
     return findings
+
+
+def _dcgm() -> Finding:
+    from gpuctl.dcgm._library import dcgm
+
+    try:
+        text = f"Version {dcgm.major}, {dcgm.location('dcgmInit')}"
+    except GpuError as error:
+        text = f"{error}\nOnly gpuctl.engine, `health` and `diag` need it."
+        return Finding(status="absent", subject="DCGM", text=text)
+    return Finding(status="ok", subject="DCGM", text=text)
 
 
 def _examine(gpu: Device) -> Finding:

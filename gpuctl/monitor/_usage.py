@@ -155,7 +155,13 @@ class UsageTracker:
             else value
             for name, value in peak._figures().items()
         }
-        return Usage(**figures, by_device=peak.by_device, missing=peak.missing)
+        # Other people's hidden processes cast no doubt on a GPU where the job was seen.
+        missing = {
+            gpu: why
+            for gpu, why in peak.missing.items()
+            if gpu not in peak.by_device or not isinstance(why, NoDataError)
+        }
+        return Usage(**figures, by_device=peak.by_device, missing=missing)
 
     def sample(self) -> Usage:
         """Return what the job takes now, and count that towards the peak."""

@@ -49,3 +49,13 @@ def test_progress_goes_to_standard_error(cli, node):
     _, out, err = cli("diag", "--level", 2, "--json")
     assert "3 of 3 tests done (pcie)" in err
     assert json.loads(out)["level"] == "pass"
+
+
+def test_doctor_finds_dcgm_but_does_not_need_it(cli, node):
+    def finding():
+        status, out, _ = cli("doctor", "--json")
+        return status, *(row["status"] for row in json.loads(out) if row["subject"] == "DCGM")
+
+    assert finding() == (0, "ok")
+    node.dcgm.uninstall()
+    assert finding() == (0, "absent")

@@ -61,6 +61,11 @@ def test_run_statuses(cli, node, words, status):
     assert cli("run", *words).status == status
 
 
+def test_run_without_a_gpu_is_not_the_commands_failure(cli, node):
+    node.driver.uninstall()
+    assert cli("run", "--", "true").status == 125
+
+
 def test_run_starts_nothing_if_a_clock_is_refused(cli, node, tmp_path):
     node.fail("nvmlDeviceSetGpuLockedClocks", "NO_PERMISSION", gpu=3)
     assert cli("run", "--gpu-freq", "low", "--", "touch", tmp_path / "ran").status == 125

@@ -54,6 +54,14 @@ def test_a_pid_from_outside_a_container_is_nobody_inside(node):
     assert "outside this container" in str(*tracker.peak.missing.values())
 
 
+def test_strangers_outside_a_container_do_not_hide_a_job_that_is_seen(node):
+    node.host.in_container = True
+    node.gpus[0].run(memory="8GiB", name=None)
+    with gpuctl.track_usage(ROOT) as tracker:
+        node.gpus[0].run(CHILD, memory="1GiB")
+    assert (tracker.peak.memory_bytes, tracker.peak.missing) == (GIB, {})
+
+
 def test_the_peak_is_of_one_moment(node):
     with gpuctl.track_usage(ROOT) as tracker:
         node.gpus[0].run(CHILD, memory="5GiB", utilization=100, duration=1)
