@@ -30,7 +30,8 @@ def checked_integer(ctype: Any, value: Any) -> int:
     except TypeError:
         raise TypeError(f"expected an integer, got {type(value).__name__}") from None
     bounds = integer_range(ctype)
-    assert bounds is not None, f"{ctype} is not an integer type"
+    if bounds is None:
+        raise TypeError(f"a {ctype.__name__} cannot be given as an integer")
     low, high = bounds
     if not low <= number <= high:
         raise ValueError(f"{number} is outside the range {low} to {high}")

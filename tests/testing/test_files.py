@@ -207,3 +207,16 @@ def test_any_value_anywhere_is_refused_or_works(load, data, junk):
     with simulate(node):  # This raises at the end if the simulator itself failed.
         assert len(gpuctl.snapshot()) == len(node.gpus)
         survey()
+
+
+def test_a_number_for_a_recorded_text_is_refused(load):
+    gpu = {"preset": "h100", "nvml": {"nvmlDeviceGetInforomImageVersion": 1}}
+    with pytest.raises(NodeFileError, match="1 is not what this function gives"):
+        load({"format": 1, "gpus": [gpu]})
+
+
+def test_a_list_of_one_is_that_answer(load):
+    gpu = {"preset": "rtx4090", "nvml": {"nvmlDeviceGetNumFans": [2]}}
+    with simulate(load({"format": 1, "gpus": [gpu]}), initialized=True):
+        handle = gpuctl.nvml.nvmlDeviceGetHandleByIndex(0)
+        assert gpuctl.nvml.nvmlDeviceGetFanSpeed_v2(handle, 1) == 30

@@ -50,7 +50,9 @@ def look_up(table: dict[str, Any], symbol: str, args: Sequence[object] = ()) -> 
     for found in (answer, table.get(key(base_name(symbol), args))):
         if isinstance(found, dict) and "error" in found:
             raise nvml.NVMLError(found["error"])
-    return tuple(answer) if isinstance(answer, list) else answer
+    if isinstance(answer, list):
+        return answer[0] if len(answer) == 1 else tuple(answer)
+    return answer
 
 
 def error_code(code: object) -> int:
