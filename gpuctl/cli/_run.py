@@ -6,7 +6,6 @@ import json
 import math
 import os
 import signal
-import subprocess
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -26,6 +25,8 @@ from gpuctl.hardware import Device
 from gpuctl.render import printable
 
 if TYPE_CHECKING:
+    import subprocess
+
     from gpuctl.monitor import Usage
 
 _OUR_FAILURE = 125  # As env(1) and timeout(1) have it.
@@ -104,6 +105,8 @@ class _Relay:
                 undo.callback(signal.signal, number, signal.signal(number, self._pass_on))
 
     def start(self, command: list[str], env: dict[str, str] | None) -> "subprocess.Popen[bytes]":
+        import subprocess  # Every command loads this file.
+
         if self._early:
             raise CommandError("Stopped before the command began.", 128 + self._early[0])
         try:

@@ -5,7 +5,7 @@ What few programs need is imported by the method that needs it, to keep a first 
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from gpuctl import host
@@ -326,3 +326,8 @@ def slices_of(gpu: Device) -> list[MigDevice] | None:
         return gpu.mig_devices() if not gpu.parent and gpu.mig_mode().current else None
     except GpuError:
         return None
+
+
+def all_slices(gpus: Iterable[Device]) -> list[MigDevice]:
+    """Return the slices of all of those GPUs that have any."""
+    return [part for gpu in gpus for part in slices_of(gpu) or ()]

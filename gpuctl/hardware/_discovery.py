@@ -8,7 +8,7 @@ from typing import Protocol, SupportsIndex
 from gpuctl._support import suggest
 from gpuctl.errors import NotFoundError
 from gpuctl.hardware._catalogue import checked_fields
-from gpuctl.hardware._device import Device, all_devices, slices_of
+from gpuctl.hardware._device import Device, all_devices, all_slices
 from gpuctl.hardware._pci import pci_address
 from gpuctl.hardware._snapshots import Snapshots
 
@@ -51,7 +51,7 @@ def device(which: Selector = 0) -> Device:
     if text.partition(":")[0] == "cuda":
         return _cuda_device(text)
     if text.upper().startswith("MIG-"):
-        present = [part for gpu in present for part in slices_of(gpu) or ()] + present
+        present = [*all_slices(present), *present]
     matches = _matching(text, present)
     if len(matches) > 1:
         uuids = ", ".join(str(match.uuid) for match in matches)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuctl import _cuda, host
 from gpuctl.errors import NotSupportedError
-from gpuctl.hardware._device import Device, slices_of
+from gpuctl.hardware._device import Device, all_slices, slices_of
 
 VARIABLE, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
 _PREFIXES = ("GPU-", "MIG-")
@@ -78,7 +78,7 @@ def _indices(items: Sequence[str], count: int) -> Iterator[int]:
 
 
 def _by_uuid(items: Sequence[str], gpus: Sequence[Device]) -> Iterator[Device]:
-    slices = [part for gpu in gpus for part in slices_of(gpu) or ()]
+    slices = all_slices(gpus)
     for item in items:
         if old := re.fullmatch(r"MIG-(GPU-[^/]+)/(\d{1,9})/(\d{1,9})", item, re.ASCII):
             parents, ids = _starting_with(old[1], gpus), (int(old[2]), int(old[3]))
@@ -101,7 +101,7 @@ def _starting_with(item: str, devices: Sequence[Device]) -> list[Device]:
 
 
 def _ask_cuda(gpus: Sequence[Device], text: str | None, order: str | None) -> list[Device] | None:
-    devices = [*gpus, *(part for gpu in gpus for part in slices_of(gpu) or ())]
+    devices = [*gpus, *all_slices(gpus)]
     known = {_digits(device.uuid): device for device in devices if device.uuid}
     try:
         uuids = _run_cuda(host.current, text, order, tuple(known))
