@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpuctl.testing._gpu import Gpu
 
 _USED, _FREE = "memory_used_bytes", "memory_free_bytes"
+_IDENTITY = ("uuid", "minor", "pci_address")
 # These have methods of their own, or cannot change.
 _NOT_SETTABLE = (
     *("processes", "mig_devices", "mig_mode", "readings", "pinned"),
@@ -38,6 +39,7 @@ def resolve(gpu: "Gpu", values: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     spec: GpuSpec = read_object(GpuSpec, given, "", gpu._spec)
     if spec.uuid is None or spec.pci_address is None:
         raise ValueError("a GPU always has a uuid and a pci_address")
+    _check_identity(gpu, {key: getattr(spec, key) for key in _IDENTITY if key in given})
 
     usable = (spec.memory_total_bytes or 0) - spec.memory_reserved_bytes
     for name, size in ((_FREE, free), (_USED, pins.get(_USED))):
@@ -49,6 +51,14 @@ def resolve(gpu: "Gpu", values: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     if resized and spec.memory_total_bytes is not None and gpu._used_bytes() > usable:
         raise ValueError(f"{resized.pop()}: {gpu!r} has {gpu._used_bytes()} bytes in use")
     return pins, {key: getattr(spec, key) for key in given}
+
+
+def _check_identity(gpu: "Gpu", wanted: Mapping[str, object]) -> None:
+    """Refuse what another GPU has: the node's file would no longer load."""
+    for key, value in wanted.items():
+        for other in gpu._node.gpus:
+            if other is not gpu and value is not None and getattr(other._spec, key) == value:
+                raise ValueError(f"{key}: {other!r} has {value} already")
 
 
 def pin_of(field: str) -> str:

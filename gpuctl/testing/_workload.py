@@ -72,6 +72,11 @@ class Workload:
                 gpu._accounted[self.pid] = self
             gpu._changed()
 
+    def _start_unless_lost(self) -> None:
+        """A GPU that dies while a job waits for it is a fault under test, not a mistake."""
+        self._stopped |= self._runner._gpu._spec.lost
+        self._start()
+
     def _change(self, given: dict[str, object]) -> None:
         if self._stopped:
             return
@@ -147,10 +152,10 @@ class Runner(Declared):
             name: Its program. None hides it from the host, like a PID of another namespace.
             user: Its owner.
             duration: Seconds until it ends by itself.
-            after: Seconds until it starts.
+            after: Seconds until it starts. It never does if the GPU is lost by then.
 
         Raises:
-            ValueError: A value is wrong, or the memory does not fit.
+            ValueError: A value is wrong, the memory does not fit, or the GPU is lost.
         """
         keys = {
             "pid": self._gpu._node.host._new_pid() if pid is None else pid,
@@ -165,13 +170,15 @@ class Runner(Declared):
         workload = Workload(self, read_object(ProcessSpec, keys, ""))
         if duration is not None:
             microseconds(duration, "duration")
-        self._gpu._clock._schedule(after, workload._start)
+        self._gpu._clock._schedule(after, workload._start_unless_lost if after else workload._start)
         if duration is not None:
             workload.stop(after=after + duration)
         return workload
 
     def _admit(self, spec: ProcessSpec, replacing: Workload | None) -> None:
         self._check_usable()
+        if self._gpu._spec.lost:
+            raise ValueError(f"{self._gpu!r} has fallen off the bus, so nothing can run on it")
         if any(w.pid == spec.pid and w is not replacing for w in self.workloads):
             raise ValueError(f"PID {spec.pid} is running on {self!r} already")
         if (free := self._free_bytes()) is not None:

@@ -45,16 +45,41 @@ def test_a_delayed_change_of_a_workload_that_has_ended_does_nothing(node):
     [
         ({"uuid": None}, "always has a uuid"),
         ({"pci_address": None}, "always has a uuid"),
+        ({"pci_address": "0000:0c:00.0"}, "pci_address: <Gpu 1.* has 0000:0c:00.0 already"),
+        ({"minor": 1}, "minor: <Gpu 1.* has 1 already"),
         ({"memory_used_bytes": "90GiB"}, "memory_used_bytes: .* has only"),
         ({"memory_total_bytes": "8GiB"}, "memory_total_bytes: .* in use"),
     ],
 )
 def test_an_impossible_state_is_refused(node, values, message):
+    node.gpus[1].set(pci_address="0000:0c:00.0", minor=1)
     node.gpus[0].run(memory="10GiB")
     before = node.to_json()
     with pytest.raises(ValueError, match=message):
         node.gpus[0].set(**values)
     assert node.to_json() == before
+
+
+def test_a_gpu_may_be_given_its_own_uuid_but_not_anothers(node):
+    first, second = node.gpus[:2]
+    first.set(uuid=first.uuid)
+    with pytest.raises(ValueError, match=f"uuid: <Gpu 1.* has {second.uuid} already"):
+        first.set(uuid=second.uuid)
+
+
+def test_nothing_starts_on_a_lost_gpu(node):
+    whole, split = node.gpus[:2]
+    (part,) = split.partition("3g.40gb")
+    whole.run(7, after=2)
+    whole.run(8, after=4)
+    for gpu in (whole, split):
+        gpu.fall_off_bus()
+    for place in (whole, part):
+        with pytest.raises(ValueError, match="has fallen off the bus"):
+            place.run()
+    whole.recover(after=3)
+    node.clock.advance(5)
+    assert [process.pid for process in gpuctl.device(0).processes()] == [8]
 
 
 def test_free_memory_goes_by_the_new_total_and_can_be_unset(node):
