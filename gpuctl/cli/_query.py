@@ -17,13 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD,...",
         help=f"names from `gpuctl fields`, or {', '.join(hardware.Device._attributes)}",
     )
-    parser.add_argument("--format", choices=["csv", "json"], default="csv", help="default: csv")
+    parser.add_argument("--format", choices=["csv", "json"], help="default: csv")
     add_json_option(parser)
     add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Print a row for each GPU, starting with its index unless that is named elsewhere."""
+    if args.json and args.format == "csv":
+        raise CommandError("--json does not go with --format csv.", status=2)
     typed = split_commas([args.fields])
     try:
         columns = checked_fields(

@@ -86,6 +86,7 @@ def test_fields_needs_no_driver(cli):
         (["--simulate", "/"], "Is a directory"),
         (["docter"], "Did you mean doctor"),
         (["query", "pstate", "--format", "jsn"], "Did you mean json"),
+        (["--json", "query", "pstate", "--format", "csv"], "does not go with"),
         (["--watch", "0"], "not a number of seconds"),
         (["--watch", "1", "fields"], "does not go with"),
         (["simulate", "h100"], "Name a command"),
