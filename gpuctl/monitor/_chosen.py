@@ -19,11 +19,11 @@ def named_devices(devices: Iterable[Selector] | None) -> list[Device]:
 
 def watched_devices(devices: Iterable[Selector] | None) -> list[Device]:
     """Return the same, but for None only those that this process may use."""
-    chosen = named_devices(devices)
     if devices is not None:
-        return chosen
+        return named_devices(devices)
     if allowed := allowed_devices():
         return allowed
+    named_devices(None)  # With no GPU at all, the variables are not to blame.
     raise NotFoundError(
         "CUDA_VISIBLE_DEVICES or ZE_AFFINITY_MASK leaves this process no GPU. "
         "To measure others, name them in `devices`."
