@@ -176,10 +176,12 @@ def _get(
 def dcgmPolicyGet(
     dcgm_handle: DcgmHandle, group_id: GroupId | int, count: int, status_handle: StatusHandle | None
 ) -> list[c_dcgmPolicy_v1]:
-    """The policy of each GPU of a group. `count` must be its size: DCGM does not check that."""
+    """The policy of each GPU of a group, which must have no more than `count`."""
     policies = room_for(c_dcgmPolicy_v1, count)
+    for policy in policies:  # DCGM leaves spare rows alone, which would pass for empty policies.
+        policy.condition = DCGM_INT32_BLANK
     _get(dcgm_handle, group_id, len(policies), policies, status_handle)
-    return list(policies)
+    return [policy for policy in policies if policy.condition != DCGM_INT32_BLANK]
 
 
 _V1 = POINTER(c_dcgmPolicyCallbackResponse_v1)

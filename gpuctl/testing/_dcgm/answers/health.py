@@ -102,8 +102,11 @@ def _set_policy(client: Connection, group: int, policy: Any, status: Any) -> Non
 @serves("dcgmPolicyGet")
 def _get_policy(client: Connection, group: int, count: int, policies: Any, status: Any) -> None:
     versioned(policies, dcgm.c_dcgmPolicy_v1)
-    for position, gpu in enumerate(client.engine.gpus_of(group)[:count]):
+    gpus = client.engine.gpus_of(group)
+    for position, gpu in enumerate(gpus[:count]):
         policies[position] = _policy(client.engine, gpu)
+    if len(gpus) > count:
+        raise dcgm.DCGMError_InsufficientSize
 
 
 def _register(
