@@ -157,7 +157,7 @@ class Engine:
         temperature_c: int | None = None,
         power_w: int | None = None,
         retired_pages: int | None = None,
-        double_bit_ecc: bool = False,
+        ecc_uncorrected: bool = False,
         xid: bool = False,
         pcie_replays: bool = False,
         nvlink_errors: bool = False,
@@ -173,7 +173,7 @@ class Engine:
             "power_w": power_w,
             "retired_pages": retired_pages,
         }
-        errors = {"double_bit_ecc": double_bit_ecc, "xid": xid}
+        errors = {"ecc_uncorrected": ecc_uncorrected, "xid": xid}
         errors |= {"pcie_replays": pcie_replays, "nvlink_errors": nvlink_errors}
         return Policy(self._client, self._gpus(on), {**limits, **errors}, interval)
 

@@ -26,7 +26,7 @@ class _Condition(NamedTuple):
 
 
 CONDITIONS = {
-    "double_bit_ecc": _Condition(
+    "ecc_uncorrected": _Condition(
         0, "dbe", lambda v: v.numerrors, (dcgm.DCGM_FI_DEV_ECC_DBE_VOL_DEV,)
     ),
     "pcie_replays": _Condition(
@@ -122,7 +122,7 @@ class Policy(Resource):
             # By itself DCGM looks every ten seconds. A faster watch makes it look as often as that.
             asked = {name: c for name, c in CONDITIONS.items() if policy.condition >> c.bit & 1}
             ids = [n for condition in asked.values() for n in condition.fields]
-            ids += [_ALL_DOUBLE_BIT] * ("double_bit_ecc" in asked)
+            ids += [_ALL_DOUBLE_BIT] * ("ecc_uncorrected" in asked)
             watch = Watch(client, gpus, {n: Route(n) for n in ids}, interval, interval)
             self._watch = self._undo.enter_context(watch)
             self._began = watch._began
@@ -140,7 +140,7 @@ class Policy(Resource):
             if not all(isinstance(reason, NotSupportedError) for reason in reasons):
                 continue
             # DCGM 3 goes by a counter that newer GPUs lack. Their total serves as well.
-            if name == "double_bit_ecc" and (count := samples[gpu, _ALL_DOUBLE_BIT]) is not None:
+            if name == "ecc_uncorrected" and (count := samples[gpu, _ALL_DOUBLE_BIT]) is not None:
                 self._double_bit_counts[gpu] = count
             else:
                 self.unsupported.append((gpu, name))
@@ -152,7 +152,7 @@ class Policy(Resource):
                 continue
             self._double_bit_counts[gpu] = count
             if count > before:
-                found = Violation(gpu=gpu, condition="double_bit_ecc", value=count, time=time)
+                found = Violation(gpu=gpu, condition="ecc_uncorrected", value=count, time=time)
                 self._waiting.append(found)
 
     def _apply(self, gpu: Entity, policy: dcgm.c_dcgmPolicy_v1) -> None:

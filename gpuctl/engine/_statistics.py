@@ -36,7 +36,7 @@ class Usage(Frozen):
         sm_clock_mhz: Its SM clock.
         memory_clock_mhz: Its memory clock.
         max_memory_bytes: The most that one process held.
-        double_bit_errors: Uncorrected ECC errors in that time.
+        ecc_uncorrected_errors: Uncorrected ECC errors in that time.
         xid_errors: Xids in that time, counted up to ten.
     """
 
@@ -49,7 +49,7 @@ class Usage(Frozen):
     sm_clock_mhz: Range | None = None
     memory_clock_mhz: Range | None = None
     max_memory_bytes: int | None = None
-    double_bit_errors: int | None = None
+    ecc_uncorrected_errors: int | None = None
     xid_errors: int | None = None
 
 
@@ -126,7 +126,7 @@ class _Accounting(Resource):
             sm_clock_mhz=spread(row.smClock, dcgm.DCGM_FI_DEV_SM_CLOCK),
             memory_clock_mhz=spread(row.memoryClock, dcgm.DCGM_FI_DEV_MEM_CLOCK),
             max_memory_bytes=reading(row.maxGpuMemoryUsed, bits=64) or None,
-            double_bit_errors=reading(row.eccDoubleBit) if has_ecc else None,
+            ecc_uncorrected_errors=reading(row.eccDoubleBit) if has_ecc else None,
             xid_errors=reading(row.numXidCriticalErrors),
         )
 

@@ -302,13 +302,13 @@ def statistics_without_samples_are_missing(node, serve):
 
 @scenario(needs_modules=True, read_only=False)
 def an_ecc_fault_fails_the_health_check_and_fires_the_policy(node, serve):
-    with engine.embedded() as e, e.policy(double_bit_ecc=True, interval=0.05) as policy:
+    with engine.embedded() as e, e.policy(ecc_uncorrected=True, interval=0.05) as policy:
         assert (e.health().level, list(policy.violations(0.2))) == ("pass", [])
         node.gpus[2].ecc_errors(uncorrected=2)
         violation = next(policy.violations(10))
         assert (violation.gpu.uuid, violation.condition, violation.value) == (
             node.gpus[2].uuid,
-            "double_bit_ecc",
+            "ecc_uncorrected",
             2,
         )
         health = e.health(systems=["memory"])
@@ -336,6 +336,14 @@ def a_lost_gpu_fails_the_health_check_and_hides_no_other(node, serve):
                 False,
                 False,
             ]
+
+
+@scenario(needs_modules=True)
+def there_is_one_policy_for_each_gpu(node, serve):
+    with engine.embedded() as e, e.group([0, 2]) as group:
+        assert len(dcgm.dcgmPolicyGet(e.handle, group.id, 8, None)) == 2
+        with pytest.raises(dcgm.DCGMError_InsufficientSize):
+            dcgm.dcgmPolicyGet(e.handle, group.id, 1, None)
 
 
 @scenario(needs_modules=True, read_only=False)
