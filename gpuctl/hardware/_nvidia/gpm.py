@@ -17,7 +17,7 @@ _gpm = new_lock()
 
 @contextlib.contextmanager
 def _alone_in_gpm() -> Iterator[None]:
-    """GPM's calls are made one at a time: races on its state are reported to crash the driver."""
+    """Make GPM's calls one at a time. Races are reported to crash the driver, even across GPUs."""
     if not _gpm.acquire(timeout=_PATIENCE_S):
         raise GpuTimeoutError("Another thread is stuck in a call of GPM")
     try:
