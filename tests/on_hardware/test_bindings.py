@@ -13,11 +13,9 @@ pytestmark = pytest.mark.hardware
 LINES = Path(__file__).with_name("getters.txt").read_text().splitlines()
 GETTERS = [line.split() for line in LINES if not line.startswith("#")]
 # These never read the same twice.
-COUNTERS = (
-    "nvmlDeviceGetTotalEnergyConsumption",
-    "nvmlDeviceGetPcieThroughput",
-    "nvmlDeviceGetViolationStatus",
-)
+COUNTERS = ("nvmlDeviceGetTotalEnergyConsumption", "nvmlDeviceGetViolationStatus")
+# Each call measures another 20 ms, which on an idle bus differ severalfold.
+THROUGHPUT = "nvmlDeviceGetPcieThroughput"
 
 
 def ask(binding, name, numbers):
@@ -29,6 +27,8 @@ def ask(binding, name, numbers):
 def test_the_listed_getters_give_the_same_through_both_bindings(pynvml):
     different = {}
     for name, *numbers in GETTERS:
+        if name == THROUGHPUT:
+            continue
         for _ in range(5):  # A sensor can tick between two calls.
             ours = ask(nvml, name, numbers)  # First, because read-only mode guards only this.
             theirs = ask(pynvml, name, numbers)
@@ -38,6 +38,16 @@ def test_the_listed_getters_give_the_same_through_both_bindings(pynvml):
             different[f"{name}{numbers}"] = ours, theirs
     assert len(GETTERS) > 200
     assert different == {}
+
+
+@pytest.mark.parametrize("numbers", [numbers for name, *numbers in GETTERS if name == THROUGHPUT])
+def test_pcie_throughput_has_the_same_range_through_both_bindings(pynvml, numbers):
+    found = {nvml: [], pynvml: []}
+    for binding in (nvml, pynvml, pynvml, nvml) * 6:
+        found[binding].append(ask(binding, THROUGHPUT, numbers))
+    print(ours := found[nvml], theirs := found[pynvml])
+    assert all(isinstance(rate, int) for rate in ours)
+    assert max(min(ours), min(theirs)) <= min(max(ours), max(theirs))
 
 
 def alike(one, other, slack=0.001):
