@@ -7,11 +7,14 @@ import gpuctl
 from tests.support.tools import run_python
 
 pytestmark = pytest.mark.hardware
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+both_ways = pytest.mark.parametrize(
+    ("direction", "copy"), [("rx", "b.copy_(a)"), ("tx", "a.copy_(b)")]
+)
+ONE_GIB_ON_EACH_SIDE = "a = torch.empty(2**30, dtype=torch.uint8, pin_memory=True); b = a.cuda()"
 
 
 def measured_in_child(setup, statement, fields):
-    if not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch")
     code = f"""
         import time, torch, gpuctl
         {setup}
@@ -28,6 +31,7 @@ def measured_in_child(setup, statement, fields):
     return found
 
 
+@needs_torch
 def test_tensor_cores_show_for_a_product_and_not_for_a_copy():
     fields = ("tensor_active_percent", "sm_active_percent", "dram_active_percent")
     setup = "a = torch.randn(16384, 16384, device='cuda', dtype=torch.bfloat16); b = a.clone()"
@@ -38,11 +42,36 @@ def test_tensor_cores_show_for_a_product_and_not_for_a_copy():
     assert copy["dram_active_percent"] > 60
 
 
-@pytest.mark.parametrize(("direction", "copy"), [("rx", "b.copy_(a)"), ("tx", "a.copy_(b)")])
+@needs_torch
+@both_ways
 def test_pcie_traffic_is_what_was_copied(direction, copy):
-    setup = "a = torch.empty(2**30, dtype=torch.uint8, pin_memory=True); b = a.cuda()"
-    found = measured_in_child(setup, copy, (field := f"pcie_{direction}_bytes_per_s",))
+    found = measured_in_child(
+        ONE_GIB_ON_EACH_SIDE, copy, (field := f"pcie_{direction}_bytes_per_s",)
+    )
     assert 0.95 < found[field] / (found["per_s"] * 2**30) < 1.25  # Packets have headers.
+
+
+@needs_torch
+@both_ways
+def test_gpm_counts_pcie_traffic_in_mib_as_the_simulator_does(direction, copy):
+    code = f"""
+        import time, torch
+        from gpuctl import nvml
+        from gpuctl.hardware._nvidia import gpm
+        {ONE_GIB_ON_EACH_SIDE}
+        nvml.nvmlInit()
+        handle = nvml.nvmlDeviceGetHandleByIndex(0)
+        marks = []
+        for _ in range(2):  # GPM lags, so the traffic is steady before the first sample too.
+            for _ in range(100):
+                {copy}; torch.cuda.synchronize()
+            marks.append((gpm.Sample(handle), time.monotonic()))
+        (earlier, began), (later, ended) = marks
+        (rate,) = gpm.metrics(earlier, later, ["NVML_GPM_METRIC_PCIE_{direction.upper()}_PER_SEC"])
+        print(rate * (ended - began) / (100 * 1024))
+    """
+    print(ratio := float(run_python(code)))
+    assert 0.95 < ratio < 1.25
 
 
 def test_events_are_watched_and_end_on_time():
