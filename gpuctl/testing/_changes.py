@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpuctl.testing._gpu import Gpu
 
 _USED, _FREE = "memory_used_bytes", "memory_free_bytes"
-_IDENTITY = ("uuid", "minor", "pci_address")
+_IDENTITY = ("uuid", "pci_address")  # Not `minor`: swapping two passes through a duplicate.
 # These have methods of their own, or cannot change.
 _NOT_SETTABLE = (
     *("processes", "mig_devices", "mig_mode", "readings", "pinned"),
@@ -54,10 +54,10 @@ def resolve(gpu: "Gpu", values: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 
 
 def _check_identity(gpu: "Gpu", wanted: Mapping[str, object]) -> None:
-    """Refuse what another GPU has: the node's file would no longer load."""
+    """Refuse what names another GPU."""
     for key, value in wanted.items():
         for other in gpu._node.gpus:
-            if other is not gpu and value is not None and getattr(other._spec, key) == value:
+            if other is not gpu and getattr(other._spec, key) == value:
                 raise ValueError(f"{key}: {other!r} has {value} already")
 
 

@@ -119,6 +119,7 @@ class Node(Declared):
         """Return a node file with the present state. docs/node-files.md lists what it lacks."""
         with self.clock._present():
             gpus = tuple(gpu._describe() for gpu in self.gpus)
+        identified(gpus)  # Raises for a shared minor number, with which the file would not load.
         spec = NodeSpec(self.driver._spec, self.host._describe(), self.privileged, gpus)
         return _file.to_json(spec)
 

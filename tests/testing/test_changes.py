@@ -1,6 +1,7 @@
 """What a test does to a node leaves it in a state that hangs together."""
 
 import ctypes
+import json
 
 import pynvml as n
 import pytest
@@ -46,13 +47,12 @@ def test_a_delayed_change_of_a_workload_that_has_ended_does_nothing(node):
         ({"uuid": None}, "always has a uuid"),
         ({"pci_address": None}, "always has a uuid"),
         ({"pci_address": "0000:0c:00.0"}, "pci_address: <Gpu 1.* has 0000:0c:00.0 already"),
-        ({"minor": 1}, "minor: <Gpu 1.* has 1 already"),
         ({"memory_used_bytes": "90GiB"}, "memory_used_bytes: .* has only"),
         ({"memory_total_bytes": "8GiB"}, "memory_total_bytes: .* in use"),
     ],
 )
 def test_an_impossible_state_is_refused(node, values, message):
-    node.gpus[1].set(pci_address="0000:0c:00.0", minor=1)
+    node.gpus[1].set(pci_address="0000:0c:00.0")
     node.gpus[0].run(memory="10GiB")
     before = node.to_json()
     with pytest.raises(ValueError, match=message):
@@ -65,6 +65,14 @@ def test_a_gpu_may_be_given_its_own_uuid_but_not_anothers(node):
     first.set(uuid=first.uuid)
     with pytest.raises(ValueError, match=f"uuid: <Gpu 1.* has {second.uuid} already"):
         first.set(uuid=second.uuid)
+
+
+def test_minor_numbers_can_be_swapped_but_not_saved_half_way(node):
+    node.gpus[0].set(minor=1)
+    with pytest.raises(ValueError, match=r"gpus\[1\].minor: gpus\[0\] has 1 too"):
+        node.to_json()
+    node.gpus[1].set(minor=0)
+    assert [gpu["minor"] for gpu in json.loads(node.to_json())["gpus"][:2]] == [1, 0]
 
 
 def test_nothing_starts_on_a_lost_gpu(node):
