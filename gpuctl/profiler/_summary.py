@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 _DURATION = "gpu__time_duration.sum"
 _COMPUTE = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
 _MEMORY = "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed"
-SUMMARY_METRICS = (_DURATION, _COMPUTE, _MEMORY)
+_TENSOR = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
+SUMMARY_METRICS = (_DURATION, _COMPUTE, _MEMORY, _TENSOR)
 """The metrics from which `Profile.summary()` tells what bounds a kernel."""
 
 # Nsight Compute's rule: below this share of both peaks, a kernel spends its time waiting.
 _BUSY_PERCENT = 60
+# Hopper's tensor cores read their operands from shared memory, which is then as busy as they are.
+_TENSOR_BOUND_PERCENT = 80
 
 _Readings = Mapping[str, float | None]
 _Bound = Literal["compute", "memory", "latency"]
@@ -34,7 +37,8 @@ class KernelSummary(Frozen):
         share: Their part of all kernels' time, from 0 to 1.
         compute_percent: How near the busiest part of the SMs ran to its peak.
         memory_percent: The same for the memory system: caches, shared memory and DRAM.
-        bound: The higher of those two, or "latency" if both are below 60%.
+        bound: The higher of those two, or "latency" if both are below 60%. A kernel that keeps the
+            tensor cores 80% busy is always "compute".
         readings: Each metric over all launches: the sum of a `.sum`, the least of a `.min`, the
             most of a `.max`, and otherwise the mean, weighted by time where that is known.
     """
@@ -119,7 +123,7 @@ def summarise(launches: Mapping[str | None, Sequence[_Readings]]) -> KernelSumma
     total_ns = _combined(_DURATION, [*combined.values()])
     found = KernelSummaries()
     for name in sorted(combined, key=lambda name: -(combined[name].get(_DURATION) or 0)):
-        ns, compute, memory = map(combined[name].get, SUMMARY_METRICS)
+        ns, compute, memory, tensor = map(combined[name].get, SUMMARY_METRICS)
         found[name] = KernelSummary(
             launches=len(launches[name]),
             seconds=None if ns is None else ns / 1e9,
@@ -127,7 +131,7 @@ def summarise(launches: Mapping[str | None, Sequence[_Readings]]) -> KernelSumma
             compute_percent=compute,
             memory_percent=memory,
             # Unnamed rows may be of different kernels.
-            bound=None if name is None else _bound(compute, memory),
+            bound=None if name is None else _bound(compute, memory, tensor),
             readings=combined[name],
         )
     return found
@@ -148,9 +152,9 @@ def _combined(metric: str, launches: Sequence[_Readings]) -> float | None:
     return math.fsum(v * w for v, w in zip(values, weights, strict=True)) / math.fsum(weights)
 
 
-def _bound(compute: float | None, memory: float | None) -> _Bound | None:
+def _bound(compute: float | None, memory: float | None, tensor: float | None) -> _Bound | None:
     if compute is None or memory is None:
         return None
     if max(compute, memory) < _BUSY_PERCENT:
         return "latency"
-    return "compute" if compute > memory else "memory"
+    return "compute" if compute > memory or (tensor or 0) >= _TENSOR_BOUND_PERCENT else "memory"

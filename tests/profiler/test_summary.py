@@ -8,7 +8,7 @@ from gpuctl import profiler
 from gpuctl.profiler import SUMMARY_METRICS, Kernel, Profile
 
 
-def summary_of(*rows, metrics=SUMMARY_METRICS):
+def summary_of(*rows, metrics=SUMMARY_METRICS[:3]):
     kernels = tuple(Kernel(name=name, metrics=metrics, values=tuple(own)) for name, *own in rows)
     return Profile(chip="GH100", metrics=metrics, passes=1, kernels=kernels).summary()
 
@@ -27,6 +27,21 @@ def summary_of(*rows, metrics=SUMMARY_METRICS):
 )
 def test_the_bound(compute, memory, bound):
     assert summary_of(("f", 1000, compute, memory))["f"].bound == bound
+
+
+@pytest.mark.parametrize(
+    ("compute", "memory", "tensor", "bound"),
+    [
+        (94, 95, 94, "compute"),
+        (72, 56, 72, "compute"),
+        (9, 81, 6, "memory"),
+        (87, 60, 0, "compute"),
+    ],
+    ids=["large bf16", "smaller bf16", "16 rows of bf16", "fp32"],
+)
+def test_matrix_products_as_an_h200_counted_them(compute, memory, tensor, bound):
+    found = summary_of(("f", 1000, compute, memory, tensor), metrics=SUMMARY_METRICS)
+    assert found["f"].bound == bound
 
 
 def test_long_launches_count_for_more_than_many_short_ones():
@@ -66,10 +81,10 @@ def test_its_forms():
 
 def test_kernels_measures_what_it_needs_by_default(gpu):
     with profiler.kernels() as profile:
-        gpu.launch("copy", 25)
+        gpu.launch("gemm", 25)
         gpu.launch("tiny", 1)
     assert {name: own.bound for name, own in profile.summary().items()} == {
-        "copy": "memory",
+        "gemm": "compute",
         "tiny": "latency",
     }
 
