@@ -46,7 +46,7 @@ def test_a_scope_counts_only_where_a_field_has_scopes(start):
     assert field(handle, "DEV_MEMORY_TEMP", 77) == field(handle, "DEV_MEMORY_TEMP") == 27
     assert field(handle, "DEV_POWER_MAX_LIMIT") == 1_200_000
     assert field(handle, "DEV_POWER_MAX_LIMIT", pynvml.NVML_POWER_SCOPE_MODULE) == 2_500_000
-    assert field(handle, "DEV_POWER_MAX_LIMIT", pynvml.NVML_POWER_SCOPE_MEMORY) == "error 3"
+    assert field(handle, "DEV_POWER_MAX_LIMIT", pynvml.NVML_POWER_SCOPE_MEMORY) == "error 2"
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,25 @@ def test_sets_of_gpus(start):
     assert indices(nearest(handle, pynvml.NVML_TOPOLOGY_SYSTEM)) == [*range(1, 8)]
     assert indices(pynvml.nvmlSystemGetTopologyGpuSet(56)) == [4, 5, 6, 7]
     assert indices([pynvml.nvmlDeviceGetHandleBySerial("1650000000004")]) == [3]
+
+
+def test_an_empty_set_of_gpus_fails_in_nvidias_binding_as_on_an_h200(start):
+    _, handle = start("h200")
+    with pytest.raises(pynvml.NVMLError_InvalidArgument):
+        pynvml.nvmlDeviceGetTopologyNearestGpus(handle, pynvml.NVML_TOPOLOGY_SYSTEM)
+    nvml.nvmlInit()
+    ours = nvml.nvmlDeviceGetHandleByIndex(0)
+    assert nvml.nvmlDeviceGetTopologyNearestGpus(ours, nvml.NVML_TOPOLOGY_SYSTEM) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("AVERAGE", [0, 3, 0, 2]), ("INSTANT", [0, 3, 3, 2]), ("MAX_LIMIT", [0, 3, 2, 2])],
+)
+def test_the_scopes_of_power_are_those_of_an_h200(start, name, codes):
+    _, handle = start("h200")
+    asked = [(getattr(pynvml, f"NVML_FI_DEV_POWER_{name}"), scope) for scope in range(4)]
+    assert [one.nvmlReturn for one in pynvml.nvmlDeviceGetFieldValues(handle, asked)] == codes
 
 
 def test_a_uuid_as_text_or_as_bytes(start):

@@ -157,6 +157,9 @@ def _field(gpu: GpuState, id: int, scope: int) -> tuple[str, int]:
         return name, given
     if name in LINK_FIELDS:
         return name, supported(LINK_FIELDS[name](gpu, scope))
+    if elsewhere:  # The memory draws power, but has no limits.
+        last = nvml.NVML_POWER_SCOPE_MODULE if "LIMIT" in name else nvml.NVML_POWER_SCOPE_MEMORY
+        valid(scope <= last)
     value = supported(supported(None if elsewhere else _OF_A_GPU.get(name))(gpu))
     if "THROUGHPUT" in name and scope != _ALL_LINKS:
         value = int(value * supported(share_of_nvlink(gpu, scope)))

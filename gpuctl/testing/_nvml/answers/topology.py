@@ -54,6 +54,7 @@ def _write_set(library: SimulatedNvml, gpus: list[GpuState], count: Any, array: 
     if wanted := outputs.required(count)[0]:
         outputs.write_list(library.handles, gpus[:wanted], count, outputs.required(array))
     else:
+        valid(not array)  # So nvidia-ml-py raises where it should return an empty list.
         count[0] = len(gpus)
 
 

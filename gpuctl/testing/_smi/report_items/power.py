@@ -107,10 +107,10 @@ def temperatures() -> Iterable[Item]:
         display="TEMPERATURE",
     )
     yield section(
-        "Supported GPU Target Temperature",
+        "Supported GPU_TARGET_TEMP",
         "supported_gpu_target_temp",
-        degrees("GPU Target Temperature Min", "gpu_target_temp_min", threshold("ACOUSTIC_MIN")),
-        degrees("GPU Target Temperature Max", "gpu_target_temp_max", threshold("ACOUSTIC_MAX")),
+        degrees("Min", "gpu_target_temp_min", threshold("ACOUSTIC_MIN")),
+        degrees("Max", "gpu_target_temp_max", threshold("ACOUSTIC_MAX")),
         display="SUPPORTED_GPU_TARGET_TEMP",
         on_request=True,
     )
