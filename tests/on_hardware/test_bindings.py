@@ -76,11 +76,17 @@ MOVING = (
 
 
 def test_a_capture_replays_every_modelled_call(pynvml, load, tmp_path):
+    for _ in range(3):  # An idle GPU's clocks now and then rise for a moment, between the surveys.
+        if not (wrong := wrongly_replayed(pynvml, load, tmp_path / "node.json")):
+            break
+    assert not wrong, "\n".join(wrong)
+
+
+def wrongly_replayed(pynvml, load, file):
     before = survey()
-    text = Node.capture().to_json()
+    file.write_text(text := Node.capture().to_json())
     after = survey()
-    (tmp_path / "node.json").write_text(text)
-    with simulate(tmp_path / "node.json") as node:
+    with simulate(file) as node:
         assert pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(0)) == node.gpus[0].uuid
         replayed = survey()
     assert gpuctl.device(0).uuid[4:] not in text
@@ -95,8 +101,7 @@ def test_a_capture_replays_every_modelled_call(pynvml, load, tmp_path):
             for real in (before, after)
         )
 
-    wrong = [f"{key}: {replayed[key]}, not {before[key]}" for key in before if not agrees(key)]
-    assert not wrong, "\n".join(wrong)
+    return [f"{key}: {replayed[key]}, not {before[key]}" for key in before if not agrees(key)]
 
 
 def test_pytorch_counts_the_simulated_gpus_beside_a_real_driver(monkeypatch):

@@ -46,4 +46,5 @@ def test_dcgm_exporters_optional_labels_and_idle_time_are_the_drivers(pynvml):
     with PrometheusCollector(fields, schema="dcgm-exporter", devices=[0], timeout=60) as collector:
         [sample] = next(one.samples for one in collector.collect() if one.name == fields[-1])
     assert sample.labels.items() >= expected.items()
-    assert before - 1000 <= sample.value <= idle_ns() + 1000
+    # The driver renews the field that gpuctl reads about every 0.1 s, and the getter at once.
+    assert before - 0.2e9 <= sample.value <= idle_ns() + 1000
