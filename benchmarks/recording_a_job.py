@@ -4,6 +4,8 @@ It needs a real GPU. Each part takes `--seconds`, and the time that PyTorch need
 
 GPU-bound, Python-bound: stretches of training with and without a trace take turns in random order.
 Each pair gives a ratio, so that drift cancels. The result is their mean and its standard error.
+Python's speed varies by more than a trace costs, so the time that the trace takes from the process
+is added up too: that of its calls in the job's thread, and the CPU time of its own threads.
 
 joules: the sum of all spans, and that of all polls, against the driver's counter.
 
@@ -15,6 +17,7 @@ import math
 import random
 import statistics
 import tempfile
+import threading
 import time
 
 from recording import MODELS, timed, training_step
@@ -25,9 +28,15 @@ STRETCH_S = 1  # Everything that a recorder does, it does at least once a second
 WARM_UP_S = 1  # Until the sampling process has taken over.
 
 
+def cpu_seconds_of_other_threads():
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(one.ident)) for one in others)
+
+
 def slowdown(step, gpu, folder, seconds):
     each = timed(step, 10) / 10
     steps, warm_up = math.ceil(STRETCH_S / each), math.ceil(WARM_UP_S / each)
+    in_calls, in_threads = [], []
 
     def without():
         timed(step, warm_up // 4)
@@ -36,12 +45,17 @@ def slowdown(step, gpu, folder, seconds):
     def with_trace():
         def traced_step():
             with trace.span("step"):
-                step()
+                in_steps.append(timed(step, 1))
             trace.poll()
+
+        in_steps = []
 
         with gpuctl.record(devices=[gpu], to=folder) as trace:
             timed(traced_step, warm_up)
+            before = cpu_seconds_of_other_threads()
             taken = timed(traced_step, steps)
+            in_threads.append((cpu_seconds_of_other_threads() - before) / steps)
+        in_calls.append((taken - sum(in_steps[warm_up:])) / steps)
         assert trace.write_error is None
         return taken
 
@@ -54,6 +68,9 @@ def slowdown(step, gpu, folder, seconds):
         f"{1000 * each:.1f} ms a step: slower by {statistics.mean(ratios):+.2%} ± {error:.2%} "
         f"(median {statistics.median(ratios):+.2%}, {len(ratios)} pairs). The target is 1%."
     )
+    for name, spent in (("Its calls", in_calls), ("Its threads", in_threads)):
+        mean = statistics.mean(spent)
+        print(f"{name} take {mean * 1e6:.0f} µs a step, or {mean / each:.2%}.")
 
 
 def counter_at_its_next_tick(gpu):
