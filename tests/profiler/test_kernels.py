@@ -279,4 +279,4 @@ def test_the_manuals_example(gpu, monkeypatch, capsys):
     exec(rows, names := {"step": lambda: gpu.launch("gemm", 40)})
     assert capsys.readouterr().out.endswith("add 1234.0\n")
     exec(summary, names)
-    assert capsys.readouterr().out.endswith("gemm memory 1 4e-08 1.0\n")
+    assert capsys.readouterr().out.endswith("gemm compute 1 4e-08 1.0\n")

@@ -156,11 +156,15 @@ def test_an_impossible_value_is_no_number(sampled, percent, kept):
     assert ("cannot be true" in str(t.missing[0].get(SM))) == (kept is None)
 
 
-def test_samples_from_before_a_failure_are_kept(sampled):
+@pytest.mark.parametrize(
+    "failing", ["cuptiPmSamplingDecodeData", "cuptiProfilerHostEvaluateToGpuValues"]
+)
+def test_samples_from_before_a_failure_are_kept(sampled, failing):
     t = timeline(**SLOW)
     sampled.run(0.01, sm=42)
-    sampled.wait_for_decoding()
-    sampled.fail("cuptiPmSamplingDecodeData", 9)
+    for _ in range(2):  # Values are worked out while the next samples are decoded.
+        sampled.wait_for_decoding()
+    sampled.fail(failing, 9)
     time.sleep(0.2)
     with pytest.raises(errors.GpuError, match="CUPTI_ERROR_HARDWARE"):
         t.stop()

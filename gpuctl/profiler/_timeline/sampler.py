@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuctl import cupti
 from gpuctl._support import EndsWithBlock
+from gpuctl.collect import Collector, WorkerCall
 from gpuctl.errors import BusyError, GpuError, InsufficientResourcesError
 from gpuctl.profiler._timeline.schedule import open_host, schedule
 
@@ -36,6 +37,9 @@ class Batch(NamedTuple):
 class Sampler(EndsWithBlock):
     """Samples from `start` until `close`. CUDA must have been started, but needs no context.
 
+    Decoding a sample and working out its values can take longer than 100 µs together. So a worker
+    works out the values of one batch while the next is decoded, into other counter data.
+
     Attributes:
         schedule: What it samples.
         turn_s: How often `take` should be called.
@@ -50,13 +54,16 @@ class Sampler(EndsWithBlock):
         self.schedule = schedule(chip, names, availability)
         self.turn_s, self.cause_of_loss = _LONGEST_TURN_S, "CUPTI left samples out."
         self._metrics = [*self.schedule.metrics.values()]
-        self._data = bytearray()
+        self._data, self._other_data = bytearray(), bytearray()
+        self._evaluating: WorkerCall[Batch] | None = None
         self._latest_start = time.time_ns() - _CLOCK_SLACK_NS
         self._sampling = contextlib.ExitStack()
         with contextlib.ExitStack() as held:
             self._host = held.enter_context(open_host(chip, availability))
             cupti.cuptiProfilerHostConfigAddMetrics(self._host, self._metrics)
             self._config = cupti.cuptiProfilerHostGetConfigImage(self._host)
+            self._worker = held.enter_context(Collector())
+            held.callback(self._wait_for_worker)  # It must not use a host that has been freed.
             self._held = held.pop_all()
 
     def start(self) -> None:
@@ -99,12 +106,21 @@ class Sampler(EndsWithBlock):
             room = max(room * _MOST_DATA_BYTES // size, _FEWEST_SAMPLES)
             size = cupti.cuptiPmSamplingGetCounterDataSize(self._handle, self._metrics, room)
         if len(self._data) != size:
-            self._data = bytearray(size)
+            self._data, self._other_data = bytearray(size), bytearray(size)
         cupti.cuptiPmSamplingCounterDataImageInitialize(self._handle, self._data)
         self.turn_s = min(room * self._interval / _TURNS_OF_ROOM, _LONGEST_TURN_S)
 
     def take(self, *, last: bool = False) -> Iterator[Batch]:
-        """Yield the samples that have been completed. With `last`, stop sampling first."""
+        """Yield the samples that are ready. With `last`, stop sampling, and yield all the rest."""
+        try:
+            yield from self._decode(last)
+        except GpuError:
+            yield from self._evaluated()
+            raise
+        if last:
+            yield from self._evaluated()
+
+    def _decode(self, last: bool) -> Iterator[Batch]:
         if last:
             self._started.close()
         for _ in range(_MOST_DECODES):
@@ -119,9 +135,12 @@ class Sampler(EndsWithBlock):
                 0 if reason is None else cupti.cuptiPmSamplingGetCounterDataInfo(self._data)[2]
             )
             if completed:
-                yield self._read(completed)
+                times = self._true_times(completed)
+                yield from self._evaluated()
+                self._evaluate(times)
             if overflowed:
                 if not last:
+                    yield from self._evaluated()
                     self._restart()
                 return
             cupti.cuptiPmSamplingCounterDataImageInitialize(self._handle, self._data)
@@ -129,8 +148,8 @@ class Sampler(EndsWithBlock):
             if not (is_full or (last and completed and not at_end)):
                 return
 
-    def _read(self, count: int) -> Batch:
-        """Read the samples whose times can be true.
+    def _true_times(self, count: int) -> dict[int, tuple[int, int]]:
+        """Return the start and end of each sample whose times can be true, by its index.
 
         The first has no proper start. After full counter data some have no times at all, and after
         stopping some are empty.
@@ -138,20 +157,41 @@ class Sampler(EndsWithBlock):
         stamps = cupti.cuptiPmSamplingCounterDataGetSampleInfo(
             self._handle, self._data, range(count)
         )
-        latest_end, kept = time.time_ns() + _CLOCK_SLACK_NS, []
+        latest_end, kept = time.time_ns() + _CLOCK_SLACK_NS, {}
         for index in range(self._is_first, count):
             start, end = stamps[index]
             if self._latest_start < start < end < latest_end:
                 self._latest_start = start
-                kept.append(index)
+                kept[index] = start, end
         if count > 2 and not kept and self.cause_of_loss != _TOO_FAST:
             ahead_s = (stamps[-1][1] - time.time_ns()) / 1e9
             self.cause_of_loss = f"CUPTI's times are {ahead_s:+.3f} s from the system's clock."
         self._is_first = False
-        values = cupti.cuptiProfilerHostEvaluateToGpuValues(
-            self._host, self._data, kept, self._metrics
-        )
-        return Batch([stamps[index] for index in kept], values)
+        return kept
+
+    def _evaluate(self, times: dict[int, tuple[int, int]]) -> None:
+        """Hand the counter data to the worker, which must have finished with the other."""
+        data = self._data
+        self._data, self._other_data = self._other_data, data
+
+        def batch() -> Batch:
+            evaluate = cupti.cuptiProfilerHostEvaluateToGpuValues
+            return Batch([*times.values()], evaluate(self._host, data, [*times], self._metrics))
+
+        self._evaluating = self._worker.start("timeline", batch)
+
+    def _evaluated(self) -> Iterator[Batch]:
+        """Yield the batch that the worker has, if any."""
+        self._wait_for_worker()
+        call, self._evaluating = self._evaluating, None
+        if call:
+            if isinstance(outcome := call.outcome(), GpuError):
+                raise outcome
+            yield outcome
+
+    def _wait_for_worker(self) -> None:
+        while self._evaluating and not self._evaluating.wait(time.monotonic() + 1):
+            pass
 
     def _restart(self) -> None:
         """After an overflow of the hardware buffer, every decoding fails until a fresh start."""
@@ -164,4 +204,4 @@ class Sampler(EndsWithBlock):
         """Give the counters and the memory back."""
         with self._held:
             self._sampling.close()
-        self._data = bytearray()
+        self._data = self._other_data = bytearray()
