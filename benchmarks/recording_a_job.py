@@ -24,7 +24,7 @@ from recording import MODELS, timed, training_step
 
 import gpuctl
 
-STRETCH_S = 1  # Everything that a recorder does, it does at least once a second.
+STRETCH_S = 2  # Everything that a recorder does, it does at least this often.
 WARM_UP_S = 1  # Until the sampling process has taken over.
 
 
@@ -39,7 +39,7 @@ def slowdown(step, gpu, folder, seconds):
     in_calls, in_threads = [], []
 
     def without():
-        timed(step, warm_up // 4)
+        timed(step, warm_up)
         return timed(step, steps)
 
     def with_trace():

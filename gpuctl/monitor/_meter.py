@@ -17,6 +17,7 @@ from gpuctl.monitor._timestamps import Timestamps, read_clocks
 Method = Literal["samples", "counter", "integration"]
 
 _POLL_S = 0.5  # The driver keeps 2.4 s of samples.
+_SPARING_POLL_S = 1.9  # The driver spins for 3 ms or more to read the counter.
 _PATIENCE_S = 0.6
 _SHORTEST_S = {"samples": 0.025, "counter": 2 * TICK_S, "integration": 2 * TICK_S}
 _SAMPLES_BIAS = 0.01  # Against the counter.
@@ -111,12 +112,16 @@ class Meter:
             self._error = None
             self._polls.add(reading)
 
-    def collect(self) -> None:
-        """Read the driver, and settle the moments that it now tells all about."""
+    def collect(self, *, sparing: bool = False) -> None:
+        """Read the driver, and settle the moments that it now tells all about.
+
+        With `sparing`, samples stand in for a counter that has been read a short while ago.
+        """
         began = self._host.monotonic()
-        self._poll()
-        if self.has_samples:
-            self._fetch_samples()
+        if not (sparing and self._samples_replace_poll(began)):
+            self._poll()
+            if self.has_samples:
+                self._fetch_samples()
         with self._lock:
             reach = max(self._samples.latest - LOOKAHEAD_S, began - _PATIENCE_S)
             for moment in self._pending:
@@ -125,6 +130,16 @@ class Meter:
             self._pending = [moment for moment in self._pending if moment.pending]
             self._samples.forget_old()
         self._retire_if_idle()
+
+    def _samples_replace_poll(self, now: float) -> bool:
+        """Fetch the samples if the last poll is recent, and say if they cover the time since."""
+        polls, since = self._polls, self._polls.last.reading.asked_at
+        if not polls.has_counter or polls.interrupted or self._error:
+            return False
+        if now - since >= _SPARING_POLL_S or not self._fetch_samples():
+            return False
+        with self._lock:
+            return self._samples.highest_watts(since - TICK_S, now) is not None
 
     def _fill(self, moment: Moment) -> None:
         moment.error = self._error
@@ -153,7 +168,8 @@ class Meter:
         watts = max(watts, self.most_watts / 5)
         doubt = watts * (time - asked_at + self._polls.lag_s - TICK_S / 2)
         doubt += at_tick.doubt + sampled.doubt + self._unseen_j(at_tick, sampled)
-        return Total(total.joules - (at_tick.joules - sampled.joules), total.lost, doubt)
+        carried = sampled.joules - at_tick.joules
+        return Total(total.joules + carried, total.lost, doubt + _SAMPLES_BIAS * abs(carried))
 
     def _unseen_j(self, one: Estimate, other: Estimate) -> float:
         """Return the most energy that gaps in the samples can hide between two moments."""

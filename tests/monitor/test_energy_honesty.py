@@ -50,6 +50,26 @@ class Session:
         self.go_on()
         return [*zip(meter.windows, truths, strict=True), (meter.total, sum(truths))]
 
+    def record(self):
+        before = self.joules
+        with gpuctl.record("power_w") as trace:
+            for _ in range(self.random.choice([1, 3, 12, 30])):
+                with trace.span("step"):
+                    self.go_on()
+        return trace.energy, self.joules - before
+
+
+def check(found, typical):
+    given = [(used, truth) for used, truth in found if used.joules is not None]
+    errors = sorted(abs(used.joules - truth) / used.uncertainty_j for used, truth in given)
+    stated = sorted(used.uncertainty_j / truth for used, truth in given)
+    covered = sum(error <= 1 for error in errors) / len(errors)
+    print(f"{len(given)} of {len(found)} given, {covered:.1%} covered, worst {errors[-1]:.2f}")
+    assert len(given) > 0.75 * len(found)
+    assert covered >= 0.95
+    assert errors[-1] <= 3
+    assert stated[len(stated) // 2] < typical  # A huge uncertainty would be honest too.
+
 
 @pytest.mark.parametrize(
     ("preset", "watts", "lacks", "typical"),
@@ -72,12 +92,14 @@ def test_over_random_loads_stalls_and_clock_steps(preset, watts, lacks, typical)
             session = Session(node, random.Random(f"{SEED} {number}"), *watts)
             node.clock.advance(3)
             found += session.measure(15)
-    given = [(used, truth) for used, truth in found if used.joules is not None]
-    errors = sorted(abs(used.joules - truth) / used.uncertainty_j for used, truth in given)
-    stated = sorted(used.uncertainty_j / truth for used, truth in given)
-    covered = sum(error <= 1 for error in errors) / len(errors)
-    print(f"{len(given)} of {len(found)} given, {covered:.1%} covered, worst {errors[-1]:.2f}")
-    assert len(given) > 0.75 * len(found)
-    assert covered >= 0.95
-    assert errors[-1] <= 3
-    assert stated[len(stated) // 2] < typical  # A huge uncertainty would be honest too.
+    check(found, typical)
+
+
+def test_a_trace_with_spans_is_as_honest():
+    found = []
+    for number in range(SESSIONS):
+        with gpuctl.testing.simulate("h100") as node:
+            session = Session(node, random.Random(f"{SEED} {number}"), 75, 700)
+            node.clock.advance(3)
+            found += (session.record() for _ in range(4))
+    check(found, 0.15)

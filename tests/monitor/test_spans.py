@@ -165,6 +165,14 @@ def test_a_stall_and_a_hang_lose_no_joules(node):
     assert trace.energy.joules == approx(40 * BUSY_W, rel=0.01)
 
 
+def test_quick_spans_seldom_read_the_counter_which_is_dear(node):
+    with gpuctl.record("power_w", devices=[0]) as trace:
+        train(node, trace, steps=200, data=0.04, compute=0.06)
+    reads = [call for call in node.calls if call.symbol == "nvmlDeviceGetTotalEnergyConsumption"]
+    assert 10 <= len(reads) <= 13
+    assert trace.energy.joules == approx(8 * IDLE_W + 12 * BUSY_W, rel=0.005)
+
+
 def test_a_slow_answer_at_the_end_loses_no_joules(node):
     with gpuctl.record("temperature_c", devices=[0]) as trace:
         node.clock.advance(3)

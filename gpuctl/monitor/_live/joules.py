@@ -71,7 +71,7 @@ class _Board:
         else:
             self._start = self._start or meter.sampled_moment(began if was_open else now)
             end = meter.sampled_moment(now - _LAG_S if until is None else until)
-            meter.collect()
+            meter.collect(sparing=until is None)
         assert self._start is not None
         last = self._last or self._start
         if end.time <= last.time:
