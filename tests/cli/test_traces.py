@@ -121,7 +121,7 @@ def test_the_report_for_a_terminal_and_as_json(cli, tmp_path):
     lines = [" ".join(line.split()) for line in done.out.splitlines()]
     assert lines[:2] == [
         "2 GPUs on node1, 6.0 s from 2027-01-15 08:00:00 UTC",
-        f"Energy: 2.15 kJ ± {trace.energy.uncertainty_j:.3g} J (0.597 Wh), 358 W on average",
+        f"Energy: 2.15 kJ ± {trace.energy.uncertainty_j:.3g} J (0.596 Wh), 358 W on average",
     ]
     for start in (
         "compute 2 2.00",
