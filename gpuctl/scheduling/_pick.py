@@ -183,7 +183,7 @@ def checked_wanted(
     number, most = checked_count(count), plain_number(max_utilization)
     if not isinstance(most, SupportsFloat):
         raise TypeError(f"max_utilization is a number from 0 to 100, not {most!r}")
-    if not 0 <= float(most) <= 100:
+    if not 0 <= (most if isinstance(most, int) else float(most)) <= 100:  # An int can overflow.
         raise ValueError(f"max_utilization must be from 0 to 100, not {most!r}")
     if profile is not None and not isinstance(profile, str):
         raise TypeError(f'a profile is text such as "3g.40gb", not {profile!r}')

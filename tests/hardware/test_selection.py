@@ -170,7 +170,9 @@ def test_pick_slices(gpu_node, monkeypatch):
     assert gpuctl.pick()[0].uuid == small.uuid
 
 
-@pytest.mark.parametrize("wrong", [{"count": 0}, {"min_free": "lots"}, {"max_utilization": -1}])
+@pytest.mark.parametrize(
+    "wrong", [{"count": 0}, {"min_free": "lots"}, *({"max_utilization": n} for n in (-1, 10**400))]
+)
 def test_pick_refuses_a_mistake(gpu_node, wrong):
     gpu_node("h100")
     with pytest.raises(ValueError, match=repr(*wrong.values())):
