@@ -340,8 +340,9 @@ def _sensors(ask: Asker, gpu: hardware.Device) -> dict[str, Any]:
             takes_nothing = recorded.input_count(library.prototypes()[error.function][0]) == 1
             if takes_nothing:
                 ask.note(recorded.base_name(error.function), (), error.code)
-    if ask("nvmlDeviceGetEnforcedPowerLimit") != ask("nvmlDeviceGetPowerManagementLimit"):
-        ask.record("nvmlDeviceGetEnforcedPowerLimit")
+    for getter in ("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementLimit"):
+        if ((milliwatts := ask(getter)) and milliwatts / 1000) != snapshot.power_limit_w:
+            ask.record(getter)
 
     now = {name: getattr(snapshot, name) for name in (*SENSORS, *_SETTINGS)}
     keys = {name: now.pop(name) for name in _SETTINGS}

@@ -266,3 +266,12 @@ def test_reading_calls_no_setter(smi, as_root):
     called = {call.symbol for call in node.calls}
     assert len(called) > 60
     assert [name for name in called if not library.prototype(name).reads_only] == []
+
+
+def test_a_capture_keeps_the_two_limits_of_a_capped_h200_apart(smi, ask):
+    with simulate("h200") as node:
+        node.gpus[0].set(power_limit_w=200, nvml={"nvmlDeviceGetPowerManagementLimit": 700_000})
+        captured = Node.capture()
+    with simulate(captured):
+        assert ask("power.limit,enforced.power.limit") == ["700.00, 200.00"]
+        assert re.search("Requested Power Limit +: 200.00 W", smi("-q -d POWER").out)

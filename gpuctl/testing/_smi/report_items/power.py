@@ -126,17 +126,19 @@ def power_readings() -> Iterable[Item]:
             item("Instantaneous Power Draw", "instant_power_draw", instant, when=since(570)),
         ]
 
-    def limit(word: str, name: str) -> Item:
+    def limit(word: str, name: str | Reading) -> Item:
         return item(f"{word} Power Limit", f"{word.lower()}_power_limit", name)
 
     def scope(label: str, prefix: str, single: str) -> Item:
+        # The query's power.limit comes from another call, which can give more.
+        requested = field(nvml.NVML_FI_DEV_POWER_REQUESTED_LIMIT).watts()
         return section(
             f"{label} Power Readings",
             f"{label.lower()}_power_readings",
             item(None, "power_state", PROPERTIES["pstate"].deprecated(590)),
             *draw(f"{prefix}power.draw.average", f"{prefix}power.draw.instant", single),
             limit("Current", f"{prefix}enforced.power.limit"),
-            limit("Requested", f"{prefix}power.limit"),
+            limit("Requested", f"{prefix}power.limit" if prefix else requested),
             limit("Default", f"{prefix}power.default_limit"),
             limit("Min", f"{prefix}power.min_limit"),
             limit("Max", f"{prefix}power.max_limit"),
