@@ -19,6 +19,7 @@ from gpuctl.analysis._thresholds import (
     SATURATED,
     SHORTEST_PAUSE_S,
 )
+from gpuctl.analysis._throttling import power_limit
 from gpuctl.analysis._words import percent, rate
 from gpuctl.analysis._work import (
     DRAM,
@@ -125,7 +126,7 @@ def _real_copies(work: Work) -> float:
 def _has_large_kernels(work: Work) -> bool:
     """Whether there is evidence, without GPM, that kernels did more than being launched."""
     memory = max(work.mean(MEMORY_BUSY) or 0, work.mean(DRAM) or 0)
-    power, limit = work.peak("power_w", "power_average_w"), work.peak("power_limit_w")
+    power, limit = work.peak("power_w", "power_average_w"), power_limit(work)
     return memory >= MUCH * work.busy or bool(power and limit and power >= (1 - MUCH) * limit)
 
 

@@ -44,6 +44,9 @@ TENSOR_SPEEDUP = 4
 # Healthy GPUs of one model differ by some percent in the clock that their power limit allows.
 UNLIKE = 0.1
 
+# Even at its base clock, a 70 W card runs at more than this share of its highest.
+CRAWLING = 1 / 3
+
 # These only keep trifles out of a report.
 NOTABLE = 0.05
 NEARLY_FULL = 0.95

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuctl.analysis._columns import NOTHING, between, durations, known, mean, runs
 from gpuctl.analysis._data import Kind, Samples, Symptom
-from gpuctl.analysis._thresholds import IDLE, NOTABLE, WINDOW_S
+from gpuctl.analysis._thresholds import CRAWLING, IDLE, NOTABLE, WINDOW_S
 from gpuctl.analysis._words import duration
 from gpuctl.analysis._work import CLOCK, Work
 from gpuctl.model import ThrottleReason
@@ -102,8 +102,10 @@ def _symptom(
         numbers["power_limit_w"] = limit
         cause += f" of {limit:.0f} W"
     message = f"{cause} held the clock down for {duration(seconds)}{details}."
-    alarming = slowdown.kind != "power_cap"
-    return Symptom(slowdown.kind, seconds, (), lost, alarming, numbers, message, slowdown.advice)
+    alarming, advice = slowdown.kind != "power_cap", slowdown.advice
+    if not alarming and clock is not None and clock < CRAWLING * top_clock:
+        alarming, advice = True, "That is far too low for this work; have the limit raised."
+    return Symptom(slowdown.kind, seconds, (), lost, alarming, numbers, message, advice)
 
 
 def power_limit(work: Work) -> float | None:

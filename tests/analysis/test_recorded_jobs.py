@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+import gpuctl
 from tests.support.jobs import GPM, RECORDED, explain, kinds, recorded
 from tests.support.tools import ROOT
 
+TRACES = ROOT / "tests/analysis/h200_traces"  # Of `gpuctl run` on tests/on_hardware/slow_jobs.
 each_job = pytest.mark.parametrize("name", RECORDED)
 ALARMS = {
     "idle": ["unused"],
@@ -72,6 +74,12 @@ def test_any_one_missing_field_never_gives_a_wrong_verdict(name):
     frame = recorded(name)
     for field in frame.columns[2:]:
         assert explain(frame.drop(columns=field)).bottleneck in (label(name), None), field
+
+
+def test_a_power_limit_that_leaves_the_clock_crawling_is_a_warning():
+    explanation = gpuctl.Trace.load(TRACES / "normalise_at_200_w.gpuctl").explain()
+    assert kinds(explanation, alarming=True) == ["power_cap"]
+    assert "at 374 MHz instead of 1980.\n  That is far too low" in str(explanation)
 
 
 @pytest.mark.parametrize("name", ["slow_loader", "matmul_fp32", "upload_pinned"])
