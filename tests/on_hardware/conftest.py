@@ -49,6 +49,14 @@ def load(request):
 
 
 @pytest.fixture
+def is_capped(pynvml):
+    """Whether GPU 0 has under half its default power. Its SMs then cannot keep its memory busy."""
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    default = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
+    return pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < default / 2
+
+
+@pytest.fixture
 def pynvml():
     """NVIDIA's binding, which must not keep the real library for the tests that follow."""
     import pynvml

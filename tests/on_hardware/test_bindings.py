@@ -76,7 +76,7 @@ MOVING = (
 
 
 def test_a_capture_replays_every_modelled_call(pynvml, load, tmp_path):
-    for _ in range(3):  # An idle GPU's clocks now and then rise for a moment, between the surveys.
+    for _ in range(3):  # A sensor can swing and return between the two surveys.
         if not (wrong := wrongly_replayed(pynvml, load, tmp_path / "node.json")):
             break
     assert not wrong, "\n".join(wrong)
@@ -95,7 +95,8 @@ def wrongly_replayed(pynvml, load, file):
         moves = (
             any(word in key[1] for word in MOVING) and "Limit" not in key[1] and "Max" not in key[1]
         )
-        slack = 0.3 if load else 0.02
+        # Some of the getters themselves wake an idle GPU's clocks for a moment.
+        slack = 0.3 if load else 0.85 if "ClockInfo" in key[1] else 0.02
         return any(
             replayed[key] == real[key] or (moves and alike(replayed[key], real[key], slack))
             for real in (before, after)

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.hardware
 
 PROGRAM = """
 import time, gpuctl
+from gpuctl import nvml
 from gpuctl.model import CATALOGUE
 
 NAMES = [name for name, field in CATALOGUE.items() if field.default and field.dcgm_name]
@@ -18,6 +19,8 @@ SLACK = {"temperature_c": 1, "memory_temperature_c": 1, "power_average_w": 5, "p
 SLACK |= {"utilization_percent": 3, "memory_utilization_percent": 3, "sm_clock_mhz": 15}
 SLACK |= {"video_clock_mhz": 15} | {name: MIB for name in NAMES if name.endswith("_bytes")}
 
+nvml.nvmlInit()
+handle = nvml.nvmlDeviceGetHandleByIndex(0)
 gpu, misses = gpuctl.device(0), {name: [] for name in NAMES}
 with gpuctl.engine.embedded() as dcgm, dcgm.watch(*NAMES, on=gpu, interval=0.05) as watch:
     for _ in range(9):
@@ -27,6 +30,8 @@ with gpuctl.engine.embedded() as dcgm, dcgm.watch(*NAMES, on=gpu, interval=0.05)
         after = gpu.snapshot(*NAMES)
         for sample in samples:
             ours = [getattr(s, sample.field) for s in (before, after)]
+            if sample.field == "power_limit_w":  # DCGM makes another call, which can give more.
+                ours = [nvml.nvmlDeviceGetPowerManagementLimit(handle) / 1000]
             slack = SLACK.get(sample.field, 0)
             if sample.value is None or None in ours:
                 agrees = ours == [None, None] and sample.value is None

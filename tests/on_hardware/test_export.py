@@ -15,7 +15,8 @@ def test_nv_exports_fields_are_the_drivers(pynvml):
     assert written["bus_id"] == pynvml.nvmlDeviceGetPciInfo(handle).busId
     assert written["memory_total"] == f"{memory.total}u"
     assert int(written["memory_used"][:-1]) == pytest.approx(memory.used, abs=2**26)
-    assert float(written["power_limit"]) == pynvml.nvmlDeviceGetPowerManagementLimit(handle)
+    [limit] = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_POWER_REQUESTED_LIMIT])
+    assert float(written["power_limit"]) == limit.value.uiVal
     power = pynvml.nvmlDeviceGetPowerUsage(handle)
     assert float(written["power_draw"]) == pytest.approx(power, rel=0.2)
 

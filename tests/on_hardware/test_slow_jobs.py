@@ -27,7 +27,7 @@ VERDICTS = {
 
 
 @pytest.mark.parametrize("name", VERDICTS)
-def test_a_program_is_explained(name, tmp_path):
+def test_a_program_is_explained(name, tmp_path, is_capped):
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
     folder = Path(os.environ.get("GPUCTL_TEST_TRACES", tmp_path)).absolute() / name
@@ -53,6 +53,9 @@ def test_a_program_is_explained(name, tmp_path):
         assert found.bottleneck in (VERDICTS[name], None)
         assert "GPM" in str(found)
         return
-    assert found.bottleneck == VERDICTS[name]
     kinds = [finding.kind for finding in found.findings]
+    if is_capped and (name, found.bottleneck) == ("normalise", "mixed"):
+        assert kinds[0] == "power_cap"
+    else:
+        assert found.bottleneck == VERDICTS[name]
     assert ("no_tensor_cores" in kinds) == (name == "wide_fp32")

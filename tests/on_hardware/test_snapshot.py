@@ -1,4 +1,6 @@
+import functools
 import os
+import re
 import subprocess
 
 import pytest
@@ -41,10 +43,18 @@ def smi(kind, names):
     return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
 
 
+@functools.cache
+def requested_power_limit():
+    """No query gives it, and power.limit can be higher."""
+    report = subprocess.check_output(["nvidia-smi", "-i", "0", "-q", "-d", "POWER"], text=True)
+    return re.search(r"(?m)^ +(?:Requested )?Power Limit +: (\S+)", report)[1]
+
+
 def disagreements(gpu, loaded):
     before = gpu.snapshot()
     (row,) = smi("gpu", ",".join(query for query, *_ in SMI.values()))
     after = gpu.snapshot()
+    row[[*SMI].index("power_limit_w")] = requested_power_limit()
     for (name, (_, parse, *slack)), text in zip(SMI.items(), row, strict=True):
         ours = [getattr(before, name), getattr(after, name)]
         if "N/A" in text or None in ours:

@@ -10,8 +10,10 @@ pytestmark = pytest.mark.hardware
 STEPS = "timeline_explains timeline_overflows timeline_rivals timeline_beside_torch_profiler"
 
 
-def test_each_kind_of_work_is_explained():
-    found = result("timeline_explains", STEPS)
+def test_each_kind_of_work_is_explained(is_capped):
+    found = dict(result("timeline_explains", STEPS))
+    if is_capped:
+        assert found.pop("memory_bandwidth") in (["memory_bandwidth", 0], ["mixed", 0])
     assert found == {kind: [kind, 0] for kind in found}
 
 
