@@ -62,7 +62,7 @@ def measured():
 
 def test_tensor_cores_show_for_a_product_and_not_for_a_copy(is_capped):
     assert measured()["product"]["tensor_active_percent"] > 60
-    assert measured()["copy"]["tensor_active_percent"] < (3 if is_capped else 1)
+    assert measured()["copy"]["tensor_active_percent"] < 3  # GPM gives a copy about 1%.
     assert measured()["copy"]["dram_active_percent"] > (30 if is_capped else 60)
 
 

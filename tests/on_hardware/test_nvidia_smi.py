@@ -19,7 +19,8 @@ pytestmark = pytest.mark.hardware
 RECORDED_NAMES = (ROOT / "tests/smi/recordings/h100/query-names.txt").read_text().splitlines()
 SECTIONS = "MEMORY,UTILIZATION,ECC,TEMPERATURE,POWER,CLOCK,COMPUTE,PIDS,PERFORMANCE,ROW_REMAPPER"
 # A capture replaces UUIDs, serial numbers, and the 64-bit ids of a chip and its fabric.
-REPLACED = r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\b\d{13}\b|0x[\da-f]{16}\b"
+# The real program leaves out the leading zeros of a chip's.
+REPLACED = r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\b\d{13}\b|0x[\da-f]{12,16}\b"
 READING_COMMANDS = (
     "",
     "-L",
