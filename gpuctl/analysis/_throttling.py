@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuctl.analysis._columns import NOTHING, between, durations, known, mean, runs
 from gpuctl.analysis._data import Kind, Samples, Symptom
-from gpuctl.analysis._thresholds import CRAWLING, IDLE, NOTABLE, WINDOW_S
+from gpuctl.analysis._thresholds import CRAWLING, IDLE, MUCH, NOTABLE, WINDOW_S
 from gpuctl.analysis._words import duration
 from gpuctl.analysis._work import CLOCK, Work
 from gpuctl.model import ThrottleReason
@@ -81,6 +81,14 @@ def throttling(samples: Samples, work: Work, top_clock: float) -> Iterator[Sympt
         clock_times, clocks = columns.get(CLOCK, NOTHING)
         low = itertools.compress(clocks, map(held_at.__contains__, clock_times))
         clock = mean([*filter(None, low)])
+        # A burst touches the power limit for a moment, and the clock stays where it was without.
+        is_partly = seconds < (1 - MUCH) * work.seconds
+        if (
+            slowdown.kind == "power_cap"
+            and is_partly
+            and (clock or 0) >= (1 - IDLE) * top_clock > 0
+        ):
+            continue
         yield _symptom(slowdown, work, seconds, clock, top_clock)._replace(during=during)
 
 

@@ -76,13 +76,20 @@ def test_any_one_missing_field_never_gives_a_wrong_verdict(name):
         assert explain(frame.drop(columns=field)).bottleneck in (label(name), None), field
 
 
+def test_a_power_limit_that_bursts_only_touch_is_no_finding():
+    trace = gpuctl.Trace.load(TRACES / "slow_loader.gpuctl")
+    assert any("power_cap" in reasons.names for _, reasons in trace.series("throttle_reasons"))
+    assert kinds(trace.explain()) == ["start_up"]
+
+
 def test_a_power_limit_that_leaves_the_clock_crawling_is_a_warning():
     explanation = gpuctl.Trace.load(TRACES / "normalise_at_200_w.gpuctl").explain()
     assert kinds(explanation, alarming=True) == ["power_cap"]
     assert "at 374 MHz instead of 1980.\n  That is far too low" in str(explanation)
 
 
-@pytest.mark.parametrize("name", ["slow_loader", "matmul_fp32", "upload_pinned"])
+@pytest.mark.parametrize("name", ["slow_loader", "tiny_cell", "wide_fp32"])
 def test_the_guide_shows_what_is_printed(name):
     guide = (ROOT / "docs/slow-jobs.md").read_text()
-    assert f"```text\n{explain(recorded(name))}\n```" in guide
+    explanation = gpuctl.Trace.load(TRACES / f"{name}.gpuctl").explain()
+    assert f"```text\n{explanation}\n```" in guide
