@@ -81,14 +81,9 @@ def throttling(samples: Samples, work: Work, top_clock: float) -> Iterator[Sympt
         clock_times, clocks = columns.get(CLOCK, NOTHING)
         low = itertools.compress(clocks, map(held_at.__contains__, clock_times))
         clock = mean([*filter(None, low)])
-        # A burst touches the power limit for a moment, and the clock stays where it was without.
-        is_partly = seconds < (1 - MUCH) * work.seconds
-        if (
-            slowdown.kind == "power_cap"
-            and is_partly
-            and (clock or 0) >= (1 - IDLE) * top_clock > 0
-        ):
-            continue
+        is_at_top = clock is not None and clock >= (1 - IDLE) * top_clock
+        if slowdown.kind == "power_cap" and is_at_top and seconds < (1 - MUCH) * work.seconds:
+            continue  # Bursts only touched the limit. Held throughout, it may have set the top.
         yield _symptom(slowdown, work, seconds, clock, top_clock)._replace(during=during)
 
 
