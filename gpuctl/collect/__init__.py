@@ -14,6 +14,7 @@ from gpuctl.collect._devices import (
     Selector,
     device,
     devices,
+    named_devices,
     select,
     selector_names,
 )

@@ -88,6 +88,15 @@ def select(collector: Collector, wanted: Devices | None) -> list[Device]:
     return [gpu for name in names for gpu in (found[name] if isinstance(name, str) else [name])]
 
 
+def named_devices(collector: Collector, devices: Devices | None) -> list[Device]:
+    """Return the named GPUs, each once, or all GPUs for None. There is always at least one."""
+    if chosen := list(dict.fromkeys(select(collector, devices))):
+        return chosen
+    if devices is None:
+        raise NotFoundError(NO_GPU)
+    raise ValueError("devices is empty; name some, or leave it out")
+
+
 def selector_names(wanted: Devices) -> list[Device | str]:
     """Return a `devices` argument as devices and text, or raise TypeError. This asks no driver."""
     return [*map(_name, one_or_several(wanted))]

@@ -10,8 +10,8 @@ from gpuctl.collect import (
     Collector,
     Devices,
     list_links,
+    named_devices,
     numbered,
-    select,
 )
 from gpuctl.errors import GpuError, NotFoundError
 from gpuctl.hardware import Device, backends
@@ -60,7 +60,7 @@ def check(
 
     Raises:
         GpuError: Nothing could be checked, as on a machine without GPUs.
-        ValueError: `expect` or `ignore` has an unknown name.
+        ValueError: `expect` or `ignore` has an unknown name, or `devices` is empty.
     """
     expected, ignored = expectations(expect), ignoring(ignore)
     with Collector(timeout) as collector:
@@ -98,7 +98,7 @@ def check_node(
     idle: bool,
 ) -> HealthReport:
     """Do what `check` does, with its arguments read."""
-    chosen = None if devices is None else select(collector, devices)
+    chosen = None if devices is None else named_devices(collector, devices)
     listed: list[Device] = []
     outcomes: list[_Outcome] = []
     # The rest of the node has no bearing on chosen GPUs, unless the site has counted on it.

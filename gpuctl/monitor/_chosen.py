@@ -2,18 +2,9 @@
 
 from collections.abc import Sequence
 
-from gpuctl.collect import NO_GPU, Collector, Devices, allowed_among, select
+from gpuctl.collect import Collector, Devices, allowed_among, named_devices
 from gpuctl.errors import NotFoundError
 from gpuctl.hardware import Device, backends, is_slice
-
-
-def named_devices(collector: Collector, devices: Devices | None) -> list[Device]:
-    """Return the named GPUs, each once, or all GPUs for None. There is always at least one."""
-    if chosen := list(dict.fromkeys(select(collector, devices))):
-        return chosen
-    if devices is None:
-        raise NotFoundError(NO_GPU)
-    raise ValueError("devices is empty; name some, or leave it out")
 
 
 def watched_devices(collector: Collector, devices: Devices | None) -> list[Device]:

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 from gpuctl import host
 from gpuctl._guards import new_lock
 from gpuctl._support import EndsWithBlock, Frozen, checked_timeout, suggest
-from gpuctl.collect import Collector, Devices
+from gpuctl.collect import Collector, Devices, named_devices
 from gpuctl.errors import GpuError
 from gpuctl.hardware import Device
 from gpuctl.health import Action, Xid, action_needs_message, describe_xid, xid_action
 from gpuctl.model import DEFAULT_EVENTS
-from gpuctl.monitor._chosen import named_devices
 from gpuctl.monitor._event_watcher import Watcher
 
 if TYPE_CHECKING:

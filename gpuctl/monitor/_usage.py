@@ -16,12 +16,12 @@ from gpuctl.collect import (
     Sampler,
     WorkerCall,
     list_devices,
+    named_devices,
 )
 from gpuctl.errors import GpuError, NoDataError
 from gpuctl.hardware import Device, slices_of
 from gpuctl.model import Process
 from gpuctl.monitor._by_device import ByDevice, PerDevice
-from gpuctl.monitor._chosen import named_devices
 from gpuctl.monitor._family import Family
 
 _HIDDEN = "the driver lists processes by PIDs from outside this container"

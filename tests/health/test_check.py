@@ -570,3 +570,9 @@ def test_a_gpu_without_an_address_is_not_taken_to_have_no_xids(node):
 def test_a_bare_number_to_ignore_is_told_how_an_xid_is_written():
     with pytest.raises(TypeError, match='"xid:63", not 63'):
         gpuctl.check(ignore=63)
+
+
+def test_choosing_no_gpus_is_a_mistake_and_not_a_missing_gpu(gpu_node):
+    gpu_node("h100")
+    with pytest.raises(ValueError, match="devices is empty"):
+        gpuctl.check([])
