@@ -1,6 +1,7 @@
 """Choosing GPUs for a job."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, SupportsFloat, SupportsIndex
@@ -189,7 +190,8 @@ def checked_wanted(
         raise TypeError(f'a profile is text such as "3g.40gb", not {profile!r}')
     if prefer not in ("memory", "idle"):
         raise ValueError(f'prefer must be "memory" or "idle", not {prefer!r}')
-    least = parse_bytes(min_free)
+    if (least := parse_bytes(min_free)) > sys.float_info.max:
+        raise ValueError("min_free is too large to be an amount of memory")
     only = None if vendor is None else backend_of(vendor)
     return Wanted(number, least, float(most), profile, only, idle_first=prefer == "idle")
 

@@ -27,7 +27,9 @@ from gpuctl.testing._values import HostName
 KEPT_CALLS = 10_000
 
 
-def _names_files(symbol: str) -> bool:
+def _names_files(symbol: object) -> bool:
+    if not isinstance(symbol, str):
+        raise TypeError(f'a function is given by its name, such as "nvmlInit", not as {symbol!r}')
     return "/" in symbol
 
 

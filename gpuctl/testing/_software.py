@@ -8,7 +8,7 @@ from gpuctl.testing._clock import given
 from gpuctl.testing._control import Control, FromState, state_of
 from gpuctl.testing._schema import read, read_keys
 from gpuctl.testing._spec import DriverSpec
-from gpuctl.testing._state import DcgmState, DriverState, HostState, normal_address
+from gpuctl.testing._state import DcgmState, DriverState, HostState, NodeState, normal_address
 from gpuctl.testing._values import Count
 
 if TYPE_CHECKING:
@@ -124,6 +124,9 @@ class DcgmService(Control[DcgmState]):
 
     def add_host(self, address: str, node: "Node") -> None:
         """Make a node's nv-hostengine answer at an address. That node keeps its own clock."""
+        is_node = isinstance(node, Control) and isinstance(state_of(node), NodeState)
+        if not (isinstance(address, str) and is_node):
+            raise TypeError(f"add_host takes an address and a Node, not {address!r} and {node!r}")
         self._state.hosts[normal_address(address)] = state_of(node)
 
     def kill(self, *, after: float | str = 0) -> None:

@@ -95,6 +95,12 @@ def test_a_watch_that_fails_to_start_leaves_nothing(node, e, symbol):
     assert leftovers(e) == []
 
 
+def test_a_host_is_an_address_and_a_node(node):
+    for wrong in [("a", 3), ("a", node.gpus[0]), (node, "a")]:
+        with pytest.raises(TypeError, match="takes an address and a Node"):
+            node.dcgm.add_host(*wrong)
+
+
 def test_many_hosts_as_a_table(node):
     node.dcgm.add_host("good", make_node())
     fleet = engine.snapshot(["good", "gone\x1b[2J"], "memory_used_bytes", timeout=2)

@@ -179,6 +179,12 @@ def test_pick_refuses_a_mistake(gpu_node, wrong):
         gpuctl.pick(**wrong)
 
 
+def test_pick_refuses_more_memory_than_a_float_holds(gpu_node):
+    gpu_node("h100")
+    with pytest.raises(ValueError, match="min_free is too large"):
+        gpuctl.pick(min_free=10**400)
+
+
 def test_a_small_lack_of_memory_shows_in_the_reason(gpu_node):
     gpu_node("t4").gpus[0].set(memory_free_bytes="1000MiB")
     with pytest.raises(gpuctl.PickError, match="1000 MiB free, not 1024"):

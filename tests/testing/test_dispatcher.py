@@ -44,3 +44,9 @@ def test_every_handler_is_of_a_declared_function_and_takes_no_more_than_its_argu
 def test_a_fault_needs_a_function_and_an_error_of_one_library(symbol, code, message):
     with pytest.raises(ValueError, match=message):
         Node().fail(symbol, code)
+
+
+@pytest.mark.parametrize(("method", "args"), [("fail", [1]), ("slow", [1]), ("hang", [])])
+def test_a_fault_takes_the_name_of_a_function(method, args):
+    with pytest.raises(TypeError, match="is given by its name"):
+        getattr(Node(), method)(pynvml.nvmlInit, *args)
