@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import statistics
 import time
 
@@ -25,11 +26,16 @@ def _seconds_each(contender, calls):
     return (time.perf_counter() - start) / calls
 
 
+def _turns(contenders):
+    """What ran just before can change a time by a tenth, so each round has an order of its own."""
+    return random.sample([*contenders.items()], len(contenders))
+
+
 def tight_loop(contenders, *, calls, rounds):
     """Return the median seconds per call of each contender, over `rounds` loops of `calls`."""
     times = {name: [] for name in contenders}
     for _ in range(rounds + 1):
-        for name, contender in contenders.items():
+        for name, contender in _turns(contenders):
             times[name].append(_seconds_each(contender, calls))
     return {name: statistics.median(seen[1:]) for name, seen in times.items()}
 
@@ -38,7 +44,7 @@ def paced(contenders, *, pause, rounds):
     """Return the median seconds of one call that follows `pause` seconds of sleep."""
     times = {name: [] for name in contenders}
     for _ in range(rounds):
-        for name, contender in contenders.items():
+        for name, contender in _turns(contenders):
             time.sleep(pause)
             times[name].append(_seconds_each(contender, 1))
     return {name: statistics.median(seen) for name, seen in times.items()}

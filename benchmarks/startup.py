@@ -13,9 +13,14 @@ from functools import partial
 from _timing import report, tight_loop
 
 READ_ONE = "n.nvmlInit(); n.nvmlDeviceGetPowerUsage(n.nvmlDeviceGetHandleByIndex(0))"
+SAME_CALLS = (
+    f"import sys; sys.path.append({os.path.dirname(__file__)!r}); import pynvml, _from_pynvml; "
+    "pynvml.nvmlInit(); _from_pynvml.same_calls(pynvml.nvmlDeviceGetHandleByIndex(0))"
+)
 COMPARISONS = {
     "A first snapshot": {
         "pynvml: import, nvmlInit": "import pynvml; pynvml.nvmlInit()",
+        "pynvml: the same 13 calls too": SAME_CALLS,
         "gpuctl: import, snapshot": "import gpuctl; gpuctl.device(0).snapshot()",
         "gpuctl: the same, of every GPU": "import gpuctl; gpuctl.snapshot()",
         "python alone": "pass",
@@ -45,7 +50,7 @@ def main():
                 name: partial(start, [sys.executable, "-c", code])
                 for name, code in programs.items()
             }
-            report(title, tight_loop(contenders, calls=1, rounds=25), next(iter(programs)), "ms")
+            report(title, tight_loop(contenders, calls=1, rounds=50), next(iter(programs)), "ms")
 
 
 if __name__ == "__main__":
